@@ -1,0 +1,141 @@
+"""What version 1 wrote opens, gives the same answers, resumes, and is not computed again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from freeze import ON_FEATURES, TRAIN, small_features
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from cpo_tutorial import InputError, load_model, load_table, predict, run, sweep
+from cpo_tutorial.cli import main
+from cpo_tutorial.models import build_model
+from cpo_tutorial.recorded import read_results
+from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
+
+FROZEN = Path(__file__).parent / "version_1"
+ON_TABLE = {"backbone": "cnn", "image_size": 32, "epochs": 4, "noise": 0.1}
+
+
+@pytest.fixture(autouse=True)
+def stored(isolated, monkeypatch):
+    monkeypatch.setenv("CPO_DEVICE", "cpu")
+    shutil.copytree(FROZEN, ".", dirs_exist_ok=True)
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Gains an entry for each epoch that is trained."""
+    write, written = Checkpoint.write, []
+    monkeypatch.setattr(Checkpoint, "write", lambda *a: written.append(1) or write(*a))
+    return written
+
+
+def assert_same_history(folder):
+    ours, theirs = (pd.read_csv(f"{each}/{folder}/history.csv") for each in ("stopped", "finished"))
+    # Processors round differently. A lost optimiser or random state is off by far more.
+    assert ours["train_loss"].tolist() == pytest.approx(theirs["train_loss"].tolist(), rel=2e-3)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (FROZEN / "models").iterdir()))
+def test_a_model_gives_the_same_answers(name):
+    data = load_table("labels.csv") if name == "cnn" else small_features()
+    answers = predict(load_model(f"models/{name}"), data.test.inputs)._asdict()
+    expected = load_file(f"models/{name}/answers.safetensors")
+    torch.testing.assert_close(answers, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["finetuned", "last_stage"])
+def test_a_resnet_has_the_same_weights_by_name(name):
+    stored = json.loads(Path("resnets.json").read_text())[name]
+    Path("model.json").write_text(json.dumps({"format_version": 1} | stored["model"]))
+    save_file({k: torch.ones(shape) for k, shape in stored["weights"].items()}, "model.safetensors")
+    model = load_model(".")
+    assert all((weight == 1).all() for weight in model.parameters())
+    fresh = build_model(model.architecture, pretrained=False).state_dict()
+    assert {name: list(weight.shape) for name, weight in fresh.items()} == stored["weights"]
+
+
+def test_a_stopped_command_resumes(epochs):
+    assert main([*TRAIN.split(), "--out", "stopped/table"]) == 0
+    assert len(epochs) == 2
+    assert_same_history("table")
+
+
+def test_a_run_stopped_in_its_second_stage_resumes(epochs):
+    with pytest.warns(UserWarning, match=r"after epoch 2 \(classes\)"):
+        run(small_features(), out="stopped/features", **ON_FEATURES)
+    assert len(epochs) == 2
+    assert_same_history("features")
+
+
+def test_a_finished_run_is_read(epochs):
+    with pytest.warns(UserWarning, match="had finished"):
+        runs = [
+            run(small_features(), out="finished/features", **ON_FEATURES),
+            run("labels.csv", out="finished/table", **ON_TABLE),
+        ]
+    assert not epochs
+    scores = [json.loads(p.read_text()) for p in sorted(FROZEN.glob("finished/*/metrics.json"))]
+    for found in ([each.metrics for each in runs], read_results("finished").to_dict("records")):
+        assert [each["val_score"] for each in found] == [each["val_score"] for each in scores]
+
+
+def test_a_finished_sweep_is_not_computed_again(epochs):
+    table = sweep("study.toml", "finished_sweep")
+    assert not epochs
+    earlier = read_results(FROZEN / "finished_sweep/study.csv")
+    pd.testing.assert_frame_equal(read_results("finished_sweep/study.csv")[[*earlier]], earlier)
+    assert len(table) == 2
+
+
+def test_a_stopped_sweep_resumes_inside_its_last_run(epochs):
+    with pytest.warns(UserWarning, match="after epoch 1"):
+        table = sweep("study.toml", "stopped_sweep")
+    assert len(epochs) == 1
+    earlier = read_results("finished_sweep/study.csv")
+    assert table["concept_auc"].tolist() == pytest.approx(earlier["concept_auc"].tolist(), abs=0.05)
+
+
+def test_an_audit_opens_and_is_kept(capsys):
+    given, repaired = load_table("labels.csv"), load_table("audit/repaired.csv")
+    changed = json.loads(Path("audit/audit.json").read_text())["changed_labels"]
+    pairs = zip(given.splits.values(), repaired.splits.values(), strict=True)
+    assert sum(int((a.concepts != b.concepts).sum()) for a, b in pairs) == changed
+    assert repaired.concept_names == given.concept_names
+    assert main(["audit", "labels.csv", "--out", "audit", "--backbone", "cnn"]) == 1
+    assert "already holds" in capsys.readouterr().err
+
+
+def fields(path):
+    if path.suffix == ".json":
+        return {k: type(v) for k, v in json.loads(path.read_text()).items()}.items()
+    return set(pd.read_csv(path).columns)
+
+
+def test_what_is_written_today_has_every_field_of_version_1():
+    """A field may be added. To drop one or change its type takes a new version and a migration."""
+    shutil.rmtree("audit"), shutil.rmtree("finished"), shutil.rmtree("finished_sweep")
+    main([*TRAIN.split(), "--out", "finished/table"])
+    main(["audit", "labels.csv", "--out", "audit", "--backbone", "cnn"])
+    sweep("study.toml", "finished_sweep")
+    folders = ("finished/table", "audit", "finished_sweep")
+    frozen = [path for each in folders for path in (FROZEN / each).glob("*.[cj]s*")]
+    assert len(frozen) == 9
+    for path in frozen:
+        assert fields(path) <= fields(path.relative_to(FROZEN)), path.name
+
+
+def test_a_later_format_is_refused_and_kept():
+    path = Path("stopped/table", CHECKPOINT)
+    with safe_open(path, "pt") as file:
+        header = file.metadata() | {"format_version": "2"}
+    save_file({k: v.clone() for k, v in load_file(path).items()}, path, header)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="format version 2"):
+        run("labels.csv", out="stopped/table", **ON_TABLE)
+    assert path.read_bytes() == before
