@@ -11,19 +11,19 @@ import torch
 
 from cpo_tutorial import recorded
 from cpo_tutorial.audit import audit_table
-from cpo_tutorial.data import DATA_SETS
-from cpo_tutorial.data.table.reader import TABLE_OPTIONS, is_table, load_table
+from cpo_tutorial.datasets import DATA_SETS
 from cpo_tutorial.errors import InputError, TrainingError
-from cpo_tutorial.experiments.preparation import settle
-from cpo_tutorial.experiments.run_folder import check_unused
-from cpo_tutorial.experiments.settings import SETTING_NAMES, make_settings
-from cpo_tutorial.experiments.single_run import run_into
-from cpo_tutorial.experiments.sweeps import sweep
 from cpo_tutorial.files import check_writable
 from cpo_tutorial.models import MODELS
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE
-from cpo_tutorial.recipe import CONCEPT_LOSSES, LOSS_OPTIONS, Recipe
+from cpo_tutorial.runs.folder import check_unused
+from cpo_tutorial.runs.inputs import settle
+from cpo_tutorial.runs.settings import SETTING_NAMES, make_settings
+from cpo_tutorial.runs.single_run import run_into
+from cpo_tutorial.sweeps.sweep import sweep
+from cpo_tutorial.tables.reader import TABLE_OPTIONS, is_table, load_table
 from cpo_tutorial.training.checkpoint import CHECKPOINT
+from cpo_tutorial.training.recipe import CONCEPT_LOSSES, LOSS_OPTIONS, Recipe
 
 SCORES = {
     "task_accuracy": "task accuracy",

@@ -11,8 +11,8 @@ from cpo_tutorial.devices import best_device
 from cpo_tutorial.evaluation import predict
 from cpo_tutorial.models import Architecture, build_model
 from cpo_tutorial.randomness import stream
-from cpo_tutorial.recipe import Recipe
-from cpo_tutorial.training import fit
+from cpo_tutorial.training.fit import fit
+from cpo_tutorial.training.recipe import Recipe
 
 LANDMARKS = 1024
 PENALTIES = torch.logspace(-2, 4, 13, dtype=torch.float64)

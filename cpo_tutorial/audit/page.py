@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cpo_tutorial.audit.labels import Audit
 from cpo_tutorial.data.images import open_rgb
-from cpo_tutorial.data.table.reader import LabelTable
+from cpo_tutorial.tables.reader import LabelTable
 
 SHOWN, THUMBNAIL = 200, 240
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -15,11 +15,11 @@ from torch import Tensor
 from cpo_tutorial.audit.inputs import evidence_inputs
 from cpo_tutorial.audit.labels import Audit, audit_split
 from cpo_tutorial.audit.page import audit_page
-from cpo_tutorial.data.table.reader import LabelTable, read_table
-from cpo_tutorial.data.table.text import inert
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.files import atomic, check_writable, write_json
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE
+from cpo_tutorial.tables.reader import LabelTable, read_table
+from cpo_tutorial.tables.text import inert
 
 FILES = ("suspects.csv", "repaired.csv", "audit.html", "audit.json")
 

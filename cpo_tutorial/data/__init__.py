@@ -1,29 +1,17 @@
-"""The data set type, and the data sets by name."""
+"""The data set type, and what turns images and arrays into it."""
 
-from collections.abc import Callable
+from importlib import import_module
+from typing import Any
 
-from cpo_tutorial.data.arrays import from_arrays
-from cpo_tutorial.data.awa2 import load_awa2
-from cpo_tutorial.data.birds import toy_birds
-from cpo_tutorial.data.celeba import load_celeba
-from cpo_tutorial.data.cub import load_cub
-from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.data.table import load_table
+#: Released under this path. They live in layers above, and so are fetched only when asked for.
+_LOADERS = ("load_awa2", "load_celeba", "load_cub")
+_TOP_LEVEL = ("ConceptData", "Split", "from_arrays", "load_table", "toy_birds")
 
-__all__ = [
-    "ConceptData",
-    "Split",
-    "from_arrays",
-    "load_awa2",
-    "load_celeba",
-    "load_cub",
-    "load_table",
-    "toy_birds",
-]
+__all__ = [*_LOADERS, *_TOP_LEVEL]
 
-DATA_SETS: dict[str, Callable[..., ConceptData]] = {
-    "birds": toy_birds,
-    "cub": load_cub,
-    "awa2": load_awa2,
-    "celeba": load_celeba,
-}
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = "cpo_tutorial.datasets" if name in _LOADERS else "cpo_tutorial"
+    return getattr(import_module(home), name)

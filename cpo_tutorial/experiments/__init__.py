@@ -1,1 +1,3 @@
-"""Experiments: settings in, tidy tables out."""
+"""A released import path. The code is in ``sweeps``."""
+
+from cpo_tutorial.experiments import comparisons as comparisons

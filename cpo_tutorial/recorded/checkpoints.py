@@ -7,11 +7,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from cpo_tutorial.experiments.provenance import provenance
-from cpo_tutorial.experiments.single_run import run
 from cpo_tutorial.files import write_json
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.storage import load_model, save_model
+from cpo_tutorial.runs.provenance import provenance
+from cpo_tutorial.runs.single_run import run
 
 __all__ = ["toy_models"]
 

@@ -13,8 +13,8 @@ import pandas as pd
 
 from cpo_tutorial import recorded
 from cpo_tutorial.errors import InputError, check_name
-from cpo_tutorial.experiments.comparisons import Rule, paired, with_gain
 from cpo_tutorial.scorecard import theory
+from cpo_tutorial.sweeps.comparisons import Rule, paired, with_gain
 
 Entry = dict[str, Any]
 

@@ -1,5 +1,1 @@
-"""Training: the one loop, what it minimises, what it is fed, and how it is resumed."""
-
-from cpo_tutorial.training.fitting import fit
-
-__all__ = ["fit"]
+"""Training: its settings, what it minimises, the one loop, and how it is resumed."""

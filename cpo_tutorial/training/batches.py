@@ -12,7 +12,7 @@ from cpo_tutorial.data.dataset import Split
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.devices import send
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.recipe import Recipe
+from cpo_tutorial.training.recipe import Recipe
 
 
 class Batch(NamedTuple):

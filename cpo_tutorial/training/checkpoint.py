@@ -21,7 +21,7 @@ from cpo_tutorial.files import (
     tensor_digest,
 )
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.recipe import Recipe
+from cpo_tutorial.training.recipe import Recipe
 
 CHECKPOINT = "checkpoint.safetensors"
 

@@ -12,8 +12,8 @@ from cpo_tutorial.evaluation import evaluating, predict
 from cpo_tutorial.metrics import concept_auc, task_accuracy, validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.base import Encoding
-from cpo_tutorial.recipe import Recipe
 from cpo_tutorial.training.batches import Batch
+from cpo_tutorial.training.recipe import Recipe
 
 
 class Objective:

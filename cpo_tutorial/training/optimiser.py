@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cpo_tutorial.devices import compute_type
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.recipe import Recipe
+from cpo_tutorial.training.recipe import Recipe
 
 PLATEAU_EPOCHS = 10
 

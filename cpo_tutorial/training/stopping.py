@@ -5,7 +5,7 @@ from typing import Any
 
 from cpo_tutorial.errors import TrainingError
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.recipe import Recipe
+from cpo_tutorial.training.recipe import Recipe
 
 Row = dict[str, Any]
 

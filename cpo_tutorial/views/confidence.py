@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import pandas as pd
 from torch import Tensor
 
-from cpo_tutorial.experiments.uncertainty import SIDES, THRESHOLDS
 from cpo_tutorial.metrics import reliability
+from cpo_tutorial.studies.uncertainty import SIDES, THRESHOLDS
 from cpo_tutorial.views.charts import lines
 from cpo_tutorial.views.plates import Plate
 

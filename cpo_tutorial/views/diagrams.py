@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle, FancyArrowPatch, FancyBboxPatch
 
-from cpo_tutorial.data.bird_drawing import draw_bird
-from cpo_tutorial.data.birds import traits_of
+from cpo_tutorial.datasets.bird_drawing import draw_bird
+from cpo_tutorial.datasets.birds import traits_of
 from cpo_tutorial.views.plates import Plate
 from cpo_tutorial.views.style import BLUE, FAINT, INK, LOOKS, MUTED
 

@@ -5,8 +5,8 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from cpo_tutorial.data.bird_drawing import draw_bird
-from cpo_tutorial.data.birds import CONCEPT_NAMES, traits_of
+from cpo_tutorial.datasets.bird_drawing import draw_bird
+from cpo_tutorial.datasets.birds import CONCEPT_NAMES, traits_of
 from cpo_tutorial.errors import InputError, check_name
 from cpo_tutorial.noise import flip_labels
 from cpo_tutorial.randomness import stream

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpo_tutorial.data import Split
+from cpo_tutorial.data.dataset import Split
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.evaluation import files_for, split_for

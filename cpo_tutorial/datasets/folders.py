@@ -1,0 +1,77 @@
+"""Finding a data set's folder, and reading the lists in it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.datasets.download import Archive, fetch
+from cpo_tutorial.errors import InputError
+from cpo_tutorial.files import cache_folder
+
+
+def data_root(root: str | Path | None) -> Path:
+    """``root`` if given, or else ``CPO_DATA``, or else ``data`` in the cache folder."""
+    return Path(root or os.environ.get("CPO_DATA") or cache_folder() / "data").expanduser()
+
+
+def find_folder(root: str | Path | None, archive: Archive, marker: str, download: bool) -> Path:
+    """The folder that holds ``marker``: the root itself, or the archive's folder in it."""
+    start = data_root(root)
+    above = start.parent if start.name == archive.folder else start
+    own = above / archive.folder
+    for folder in (start / archive.folder, start):
+        if (folder / marker).exists():
+            return folder
+    if own.is_dir() and any(own.iterdir()):
+        raise InputError(f"{own} is incomplete: it has no {marker}. Unpack the archive again.")
+    if not download:
+        raise InputError(
+            f"There is no {archive.folder} in {start}. Point --root or CPO_DATA at it, or add "
+            f"--download to fetch it ({archive.size / 1e9:.1f} GB)."
+        )
+    if own.is_dir():
+        own.rmdir()
+    fetch(archive, above)
+    return own
+
+
+def read_list(path: Path, **options: Any) -> pd.DataFrame:
+    """A text file of columns with spaces between them, no header and no gaps."""
+    try:
+        table = pd.read_csv(path, **{"sep": r"\s+", "header": None, **options})
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing. Unpack the archive again.") from error
+    except ValueError as error:
+        raise damaged(path, str(error).strip()) from error
+    if table.empty:
+        raise damaged(path, "it has no rows")
+    if table.isna().any(axis=None):
+        raise damaged(
+            path, f"row {int(table.isna().any(axis=1).argmax()) + 1} is short or has a gap"
+        )
+    return table
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is damaged or cut off: {cause}. Unpack the archive again.")
+
+
+def existing_images(paths: Sequence[Path], hint: str = "") -> ImageFiles:
+    missing = [path for path in paths if not path.is_file()]
+    if missing:
+        raise InputError(
+            f"{len(missing):,} of {len(paths):,} images are missing, such as {missing[0]}. "
+            f"Unpack the archive again{hint}."
+        )
+    return ImageFiles(tuple(paths))
+
+
+def class_count(classes: int | None, available: int) -> int:
+    """How many classes to keep, when the user asks for the first ``classes``."""
+    if classes is not None and not 2 <= classes <= available:
+        raise InputError(f"classes must be from 2 to {available}, not {classes}.")
+    return classes or available

@@ -1,0 +1,1 @@
+"""One run: its settings, its inputs, and its folder."""

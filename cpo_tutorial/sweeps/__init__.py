@@ -1,0 +1,1 @@
+"""Many runs: an experiment file in, a tidy table out."""

@@ -1,0 +1,116 @@
+"""From rows of text to named columns: finding the header, and what lies under it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from cpo_tutorial.errors import InputError
+from cpo_tutorial.tables.limits import check_limit
+from cpo_tutorial.tables.text import key, plain, tidy
+
+HEADER_WITHIN = 50
+
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table's text, without its empty rows and columns.
+
+    Attributes:
+        rows: Each row's number, as a spreadsheet shows it. A data frame's header is row 1.
+        notes: What was left out.
+    """
+
+    columns: dict[str, list[str]]
+    rows: list[int]
+    notes: list[str]
+
+    def fault(self, position: int, column: str, problem: str) -> InputError:
+        return InputError(f"Row {self.rows[position]}, column {column!r}: {problem}")
+
+
+def find_table(
+    readings: dict[str, Iterator[Row]], needed: Sequence[str], ragged: bool = True
+) -> Cells:
+    """The table whose header is the first row that has all the ``needed`` names.
+
+    Args:
+        readings: The rows of each sheet, or as each separator would split them.
+        ragged: Whether a row may leave out its last, empty cells, as a workbook's do.
+    """
+    return _collect(_choose(readings, needed), needed, ragged)
+
+
+def _is_header(row: Row, needed: Sequence[str]) -> bool:
+    return {*map(key, needed)} <= {*map(key, row)}
+
+
+def _choose(readings: dict[str, Iterator[Row]], needed: Sequence[str]) -> Iterator[Row]:
+    """The rows of the one reading that has a header."""
+    heads: dict[str, list[Row]] = {}
+    faults = []
+    for name, rows in readings.items():
+        head = heads[name] = []
+        try:
+            for row in islice(rows, HEADER_WITHIN):
+                head.append(row)
+                if _is_header(row, needed):
+                    break
+        except InputError as fault:
+            faults.append(fault)
+    found = [name for name, head in heads.items() if head and _is_header(head[-1], needed)]
+    if len(found) == 1:
+        return chain(heads[found[0]], readings[found[0]])
+    if found:
+        raise InputError(f"The sheets {found} each hold a table. Choose one with --sheet.")
+    widest = max(chain([[]], *heads.values()), key=lambda row: sum(map(bool, row)))
+    if not any(widest):
+        raise faults[0] if faults else InputError("The table is empty.")
+    raise InputError(
+        f"None of the first {HEADER_WITHIN} rows names both {' and '.join(map(repr, needed))}. "
+        f"The fullest begins {[cell[:30] for cell in widest[:6]]}. Rename two columns, or give "
+        "their names with --image-column and --class-column."
+    )
+
+
+def _collect(rows: Iterable[Row], needed: Sequence[str], ragged: bool) -> Cells:
+    numbered, notes = enumerate(rows, 1), []
+    for number, header in numbered:
+        if _is_header(header, needed):
+            break
+        if title := tidy(" ".join(dict.fromkeys(header))):
+            notes.append(f"Row {number} is above the header, and is not read: {title[:40]!r}.")
+    names = [tidy(plain(name)) for name in header]
+    width = max(position for position, name in enumerate(names, 1) if name)
+    check_limit("columns", width)
+    numbers, body = [], []
+    for number, row in numbered:
+        if not "".join(row).strip():
+            continue
+        if "".join(row[width:]).strip() or (len(row) < width and not ragged):
+            raise InputError(
+                f"Row {number} has {len(row)} cells, and the header names {width}. Give each "
+                "column a name and each row all its cells, and quote any that holds a separator."
+            )
+        numbers.append(number)
+        body.append([*row[:width], *[""] * (width - len(row))])
+        check_limit("rows", len(body))
+        check_limit("cells", len(body) * width)
+    if not body:
+        raise InputError("The table has a header, and no rows under it.")
+    return Cells(_named(names[:width], zip(*body, strict=True)), numbers, notes)
+
+
+def _named(names: list[str], columns: Iterable[Row]) -> dict[str, list[str]]:
+    named: dict[str, list[str]] = {}
+    places: dict[str, int] = {}
+    for place, (name, column) in enumerate(zip(names, columns, strict=True), 1):
+        read = {text: plain(text) for text in set(column)}
+        if not name and not any(read.values()):
+            continue
+        name = name or f"column {place}"
+        if (first := places.setdefault(key(name), place)) != place:
+            raise InputError(f"Columns {first} and {place} are both named {name!r}. Rename one.")
+        named[name] = [read[text] for text in column]
+    return named

@@ -1,0 +1,98 @@
+"""Getting from a lone notebook to an installed package, and the recipes that it then runs."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from IPython.core.inputtransformer2 import TransformerManager
+
+from cpo_tutorial import recorded
+from cpo_tutorial.models.backbones import timm_config
+from cpo_tutorial.runs.settings import make_settings
+from cpo_tutorial.sweeps.experiment_file import read_experiment
+
+ROOT = Path(__file__).parents[2]
+repository = SimpleNamespace(**runpy.run_path(str(ROOT / "book/_ext/repository.py")))
+URL = "https://github.com/example/cpo"
+
+
+def first_cells(root):
+    notebooks = (json.loads(path.read_bytes()) for path in root.glob("notebooks/*.ipynb"))
+    return {"".join(notebook["cells"][0]["source"]) for notebook in notebooks}
+
+
+def copy_with_address(url):
+    shutil.copytree(ROOT / "notebooks", "notebooks")
+    Path("_config.yml").write_text(f"repository:\n  url: '{url}'\n  branch: main\n")
+    repository.write_address(Path())
+    (cell,) = first_cells(Path())
+    return cell
+
+
+def magics_run_by(cell):
+    calls = []
+    names = {}
+    shell = SimpleNamespace(
+        run_line_magic=lambda *call: calls.append(" ".join(call).format(**names))
+    )
+    names["get_ipython"] = lambda: shell
+    exec(TransformerManager().transform_cell(cell), names)
+    return calls
+
+
+def test_every_notebook_opens_with_the_same_cell_and_the_configured_address():
+    (cell,) = first_cells(ROOT)
+    line = f'SOURCE = "{repository.install_source(ROOT / "_config.yml")}"'
+    assert line in cell, "Run `make address`."
+    assert magics_run_by(cell) == []
+
+
+def test_with_an_address_the_package_is_installed_from_it(monkeypatch):
+    cell = copy_with_address(f"{URL}.git")
+    monkeypatch.setitem(sys.modules, "cpo_tutorial", None)
+    assert magics_run_by(cell) == [f'pip install --quiet "git+{URL}@main"']
+
+
+def test_without_one_an_upload_is_asked_for(monkeypatch):
+    cell = copy_with_address("")
+    colab = SimpleNamespace(files=SimpleNamespace(upload=lambda: {"cpo main.zip": b""}))
+    monkeypatch.setitem(sys.modules, "cpo_tutorial", None)
+    monkeypatch.setitem(sys.modules, "google", SimpleNamespace(colab=colab))
+    monkeypatch.setitem(sys.modules, "google.colab", colab)
+    assert magics_run_by(cell) == ['pip install --quiet "./cpo main.zip"']
+
+
+def test_an_address_that_colab_cannot_open_is_refused():
+    with pytest.raises(SystemExit, match="OWNER/NAME"):
+        copy_with_address("git@example.org:cpo")
+
+
+@pytest.mark.parametrize("url", ["", URL])
+def test_the_book_has_colab_buttons_only_with_an_address(url):
+    config = (ROOT / "_config.yml").read_text(encoding="utf-8").splitlines()
+    config = [f'  url: "{url}"' if line.startswith("  url:") else line for line in config]
+    Path("_config.yml").write_text("\n".join(config), encoding="utf-8")
+    shutil.copytree(ROOT / "book", "book")
+    Path("notebooks").mkdir()
+    shutil.copy(ROOT / "notebooks/10_streaming.ipynb", "notebooks")
+    Path("_toc.yml").write_text("format: jb-book\nroot: notebooks/10_streaming\n")
+    subprocess.run([Path(sys.executable).with_name("jupyter-book"), "build", ".", "-q"], check=True)
+    page = Path("_build/html/notebooks/10_streaming.html").read_text(encoding="utf-8")
+    button = "colab.research.google.com/github/example/cpo/blob/main/notebooks/10_streaming.ipynb"
+    assert (button in page) == ("colab.research" in page) == bool(url)
+
+
+@pytest.mark.parametrize("path", sorted(recorded.RECIPES.glob("*.toml")), ids=lambda p: p.stem)
+def test_a_gpu_recipe_is_valid_and_has_every_row_of_table_1(path):
+    plans = read_experiment(recorded.experiment_path(path.stem)).plans
+    methods = {plan.method for plan in plans}
+    assert methods > set(recorded.paper_results().query("table == 1")["method"])
+    for method in methods:
+        settings = make_settings(**recorded.recipe(path.stem, method))
+        assert (settings.method, settings.finetune, settings.noise) == (method, True, 0)
+    assert timm_config(settings.backbone).hf_hub_id

@@ -1,0 +1,159 @@
+"""Mixed precision and devices. The tests marked for a GPU skip without one."""
+
+import math
+from itertools import islice
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from cpo_tutorial import estimate_time, load_model, predict, run
+from cpo_tutorial.devices import best_device, compute_type
+from cpo_tutorial.errors import Notice
+from cpo_tutorial.models import MODELS
+from cpo_tutorial.runs.inputs import settle
+from cpo_tutorial.runs.single_run import new_model
+from cpo_tutorial.training.batches import batches
+from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.training.objective import Objective
+from cpo_tutorial.training.recipe import CONCEPT_LOSSES
+
+TINY = {"backbone": "test_resnet", "finetune": True, "pretrained": False, "batch_size": 16}
+TINY |= {"embedding_samples": 2, "rotation": 10, "image_size": 32}
+CASES = [
+    *({"model": name} for name in MODELS),
+    *({"loss": name} for name in CONCEPT_LOSSES if name != "cpo"),
+    {"class_prior": True, "imbalance_weights": True},
+    {"whole_set": True, "samples": 2},
+]
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+needs_gpu = pytest.mark.skipif(best_device().type == "cpu", reason="there is no GPU")
+
+
+def stages_on(device, data, settings, with_prior=False):
+    chosen, data = settle(data, settings)
+    model = new_model(data, chosen).to(device)
+    prior = new_model(data, chosen).to(device) if with_prior else None
+    for name in model.stages:
+        stage = Stage(Objective(name, model, chosen, data.train, prior), 0)
+        yield stage, batches(data.train, model, chosen, stage.random)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+)
+def test_the_best_device_is_chosen(monkeypatch, cuda, mps, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert best_device().type == chosen
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)]
+)
+def test_a_t4_gets_float16_and_a_newer_gpu_bfloat16(monkeypatch, capability, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert compute_type("auto", torch.device("cuda")) == dtype
+    assert compute_type("auto", torch.device("cpu")) == torch.float32
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("model", ["cbm", "cem", "coop", "probcbm"])
+def test_half_precision_learns(features, model, precision):
+    small = {"optimizer": "adam", "learning_rate": 0.01, "batch_size": 64, "embedding_samples": 2}
+    result = run(features, model=model, precision=precision, epochs=6, **small)
+    assert result.metrics["concept_auc"] > 0.95
+    assert {weight.dtype for weight in result.model.parameters()} == {torch.float32}
+
+
+def test_convolutions_run_in_half_precision_and_channels_last(few_birds):
+    ((stage, epoch),) = stages_on("cpu", few_birds, TINY | {"precision": "bfloat16"})
+    seen, layer = [], stage.model.backbone.network.layer2
+    layer.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    assert math.isfinite(stage.train_on(islice(epoch, 1)))
+    assert seen[0].dtype == torch.bfloat16
+    assert seen[0].is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_step_that_overflows_float16_is_skipped(features):
+    ((stage, epoch),) = stages_on("cpu", features, {"precision": "float16", "concept_weight": 1e5})
+    before = [weight.clone() for weight in stage.model.parameters()]
+    stage.train_on(epoch)
+    assert all(map(torch.equal, before, stage.model.parameters()))
+    assert stage.optimiser.scaler.get_scale() < 2**16
+    assert not any(moment.any() for moment in stage.optimiser.state()[0].values())
+
+
+class OneDevice(TorchDispatchMode):
+    """CUDA refuses an operation on tensors from two devices. The meta device often does not."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        assert len({each.device for each in tensors if each.ndim}) <= 1, operation
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("case", [*CASES, "prior"], ids=str)
+def test_a_step_has_no_stray_tensor_and_never_reads_a_value(few_birds, case):
+    """A meta tensor has no values, so whatever would make the host wait for one fails."""
+    settings = TINY | {"optimizer": "sgd"} | ({} if case == "prior" else case)
+    for stage, epoch in stages_on("meta", few_birds, settings, with_prior=case == "prior"):
+        with OneDevice():
+            assert stage.step(next(epoch)).is_meta
+
+
+def test_the_meta_check_catches_both_faults():
+    with OneDevice(), pytest.raises(AssertionError):
+        torch.ones(2, device="meta") * torch.ones(2)
+    with pytest.raises(RuntimeError):
+        bool(torch.ones(2, device="meta").any())
+
+
+def test_an_estimate_scales_the_first_steps_to_the_whole_run(few_birds, monkeypatch):
+    clock, step = [0.0], Stage.step
+
+    def slow_step(*arguments):
+        clock[0] += 10
+        return step(*arguments)
+
+    monkeypatch.setattr(Stage, "step", slow_step)
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    estimate = estimate_time(few_birds, batch_size=16, epochs=20)
+    assert estimate.seconds == 10 * 3 * 20
+    assert "about 30 s, so 20 take 10 min" in repr(estimate)
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_on_cuda_a_step_never_synchronises(few_birds, case, precision):
+    for stage, epoch in stages_on("cuda", few_birds, TINY | case | {"precision": precision}):
+        stage.step(next(epoch))  # The first one sets up the optimiser's state.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            loss = stage.step(next(epoch))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert loss.is_cuda and loss.isfinite()
+
+
+@needs_gpu
+def test_on_a_gpu_a_run_learns_resumes_and_loads_on_the_cpu(monkeypatch):
+    write = Checkpoint.write
+
+    def write_and_stop(*arguments):
+        write(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "write", write_and_stop)
+        run(out="out")
+    with pytest.warns(Notice, match="Resuming"):
+        result = run(out="out")
+    assert result.model.device.type != "cpu" and result.metrics["task_accuracy"] > 0.7
+    inputs = result.data.test.inputs
+    here, there = (predict(m, inputs).concept_probs for m in (load_model("out"), result.model))
+    assert torch.allclose(here, there, atol=0.02)

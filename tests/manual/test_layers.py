@@ -1,0 +1,34 @@
+"""Imports go one way, in the order that the contributing page lists."""
+
+import ast
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "book/contributing.md").read_text(encoding="utf-8")
+LINES = re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE)
+DEPTH = {name: n for n, line in enumerate(LINES) for name in re.findall(r"`(\w+)", line)}
+
+
+def upward_imports(layer, source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, *parts in (f"{start}{each.name}".split(".") for each in node.names):
+                if package == "cpo_tutorial" and DEPTH.get(parts[0], -1) < DEPTH[layer]:
+                    yield parts[0]
+
+
+def test_no_module_imports_from_a_layer_above_it():
+    package, found = ROOT / "cpo_tutorial", {}
+    for path in package.rglob("*.py"):
+        layer = path.relative_to(package).parts[0].removesuffix(".py")
+        if not layer.startswith("__"):
+            found[path] = list(upward_imports(layer, path.read_text(encoding="utf-8")))
+    assert len(found) > 50
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+def test_an_upward_import_is_caught():
+    source = "from cpo_tutorial import run, losses\nimport cpo_tutorial.views.style"
+    assert list(upward_imports("models", source)) == ["run", "views"]

@@ -1,0 +1,80 @@
+"""The examples and the defaults in the book's pages are true."""
+
+import doctest
+import re
+import shlex
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import cpo_tutorial
+from cpo_tutorial import losses
+from cpo_tutorial.cli import build_parser
+from cpo_tutorial.runs.settings import SETTING_NAMES, make_settings
+from cpo_tutorial.sweeps.experiment_file import read_experiment
+
+ROOT = Path(__file__).parents[2]
+USING = (ROOT / "book/using.md").read_text(encoding="utf-8")
+RUNNABLE = "\n".join(
+    (ROOT / f"book/{name}.md").read_text(encoding="utf-8")
+    for name in ("using", "tables", "scorecard", "results")
+)
+PAGES = "\n".join(
+    p.read_text(encoding="utf-8") for p in [*ROOT.glob("book/*.md"), ROOT / "README.md"]
+)
+
+
+def blocks(language, text):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.mark.parametrize("code", blocks("python", RUNNABLE))
+def test_python_examples_run(code):
+    exec(code, {})
+
+
+def test_commands_parse():
+    commands = re.findall(r"^(?:\.venv/bin/)?cpo-tutorial (.*)", PAGES, re.MULTILINE)
+    assert commands
+    for command in commands:
+        build_parser().parse_args(shlex.split(command, comments=True))
+
+
+def test_the_example_experiment_reads():
+    (text,) = blocks("toml", USING)
+    Path("study.toml").write_text(text)
+    assert len(read_experiment(Path("study.toml")).plans) == 12
+
+
+def test_every_setting_is_described_and_the_recipes_are_the_defaults():
+    assert [name for name in SETTING_NAMES if f"`{name}`" not in USING] == []
+    recipes = [make_settings(), make_settings(data="cub"), make_settings(finetune=True)]
+    rows = USING.split("| fine-tuned |\n")[1].split("\n\n")[0].splitlines()[1:]
+    for row in rows:
+        name, *stated = (cell.strip(' `"') for cell in row.strip("|").split("|"))
+        assert stated == [str(getattr(recipe, name)).removesuffix(".0") for recipe in recipes]
+
+
+@pytest.mark.parametrize(
+    "name", ["losses", "noise", "evaluation", "runs.single_run", "audit.labels"]
+)
+def test_the_examples_in_docstrings_are_true(name):
+    failed, tried = doctest.testmod(import_module(f"cpo_tutorial.{name}"))
+    assert tried and not failed
+
+
+def test_the_reference_has_every_name_that_the_package_exports():
+    page = (ROOT / "book/reference.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"auto\w+:: (?:[\w.]+\.)?(\w+)", page)) | set(losses.__all__)
+    assert set(cpo_tutorial.__all__) - listed == set()
+
+
+def test_the_map_names_only_code_that_exists():
+    names = re.findall(r" `(\w+)`", (ROOT / "book/paper_map.md").read_text(encoding="utf-8"))
+    code = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("cpo_tutorial/**/*.py"))
+    known = {
+        *re.findall(r"(?:def|class) (\w+)", code),
+        *(p.stem for p in ROOT.glob("cpo*/**/*.toml")),
+    }
+    assert set(names) - known == set()

@@ -1,0 +1,68 @@
+"""The recorded results are complete, and are those of the files beside them."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from cpo_tutorial import InputError, recorded
+from cpo_tutorial.runs.settings import Settings, make_settings
+from cpo_tutorial.sweeps.experiment_file import read_experiment
+
+NAMES = recorded.experiment_names()
+TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()
+
+
+def matching(table, values):
+    for name, value in values.items():
+        value = ", ".join(value) if isinstance(value, tuple) else value
+        if name not in table:  # The setting was added after the table was recorded.
+            assert value == getattr(Settings, name), name
+            continue
+        table = table[table[name].isna() if value in (None, "") else table[name] == value]
+    return table
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
+    table, found = recorded.results(name), []
+    for plan in read_experiment(recorded.experiment_path(name)).plans:
+        best = {}
+        if plan.candidates:
+            trials = recorded.results(name, tuning=True)
+            trials = matching(trials, {"method": plan.method, **plan.tuned_at})
+            scores = [matching(trials, each)["val_score"].item() for each in plan.candidates]
+            best = plan.candidates[pd.Series(scores).idxmax()]
+        rows = matching(table, make_settings(**plan.settings | best).as_dict())
+        assert not rows.empty, plan
+        found += list(rows.index)
+    assert sorted(found) == list(table.index)
+    assert table["error"].isna().all()
+    assert table[["torch_version", "hardware", "commit"]].notna().all(axis=None)
+
+
+def test_every_experiment_is_documented():
+    page = (Path(__file__).parents[2] / "book/results.md").read_text(encoding="utf-8")
+    assert [name for name in NAMES if f"| `{name}` |" not in page] == []
+
+
+@pytest.mark.parametrize("method", TABLE_1)
+def test_each_row_of_table_1_is_recorded_at_every_rate_and_learns(method):
+    runs = recorded.results("cub_noise").query("method == @method")
+    seeds = 3 if "ProbCBM" in method else 5
+    assert runs.groupby("noise")["seed"].nunique().to_dict() == dict.fromkeys(
+        [0, 0.1, 0.2, 0.3, 0.4], seeds
+    )
+    assert runs.query("noise == 0")["task_accuracy"].min() >= 0.62
+
+
+def test_with_randint_an_expert_takes_a_cbm_near_perfection():
+    runs = recorded.results("cub_noise").query("noise == 0 and model == 'cbm' and randint > 0")
+    assert len(runs) == 10
+    assert runs["corrected_accuracy"].min() >= 0.97
+
+
+@pytest.mark.parametrize("unfold", [recorded.epoch_curves, recorded.intervention_curves])
+def test_a_table_with_no_curves_names_the_measure_that_has_them(unfold):
+    with pytest.raises(InputError, match="Sweep with measure"):
+        unfold(recorded.results("cub_cost"))

@@ -1,0 +1,97 @@
+"""The verdicts follow from the recorded files and the stated rule, and from nothing else."""
+
+import math
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+from cpo_tutorial import InputError, recorded
+from cpo_tutorial.scorecard import scorecard
+from cpo_tutorial.sweeps.comparisons import Interval, Rule, compare, unmatched
+
+SEQUENTIAL = "CPO helps a sequentially trained CBM."
+
+
+def verdicts(card):
+    return dict(zip(card["claim"], card["verdict"], strict=True))
+
+
+@pytest.fixture(scope="module")
+def card():
+    return scorecard()
+
+
+def test_every_table_and_result_of_the_paper_has_a_row(card):
+    assert card["claim"].nunique() >= 15
+    sources = " ".join(card["source"])
+    wanted = ["Proposition 4.1", "Proposition 4.2", "Theorem 4.3", "§4.3"]
+    assert all(each in sources for each in wanted + [f"Table {n}" for n in range(1, 7)])
+    assert card.loc[card["fits"].isna(), "source"].tolist() == ["Table 1, AwA2"]
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(0.2, "holds"), (-0.2, "not seen at our scale")])
+def test_altering_a_recorded_file_changes_its_verdict_alone(card, monkeypatch, shift, verdict):
+    read = recorded.read_results
+
+    def altered(path):
+        table = read(path)
+        if path.name == "cub_sequential.csv":
+            table.loc[table["method"] == "Sequential CPO", "task_accuracy"] += shift
+        return table
+
+    monkeypatch.setattr(recorded, "read_results", altered)
+    assert verdicts(scorecard()) == verdicts(card) | {SEQUENTIAL: verdict}
+
+
+def test_a_readers_runs_are_judged_alone_and_beside_their_own_data_set():
+    runs = recorded.results("cub_default").assign(data="awa2")
+    card = scorecard(runs)
+    assert verdicts(card)["The gain in accuracy carries over to animals."] == "holds"
+    assert verdicts(card)[SEQUENTIAL] == "not tested"
+    paper = recorded.paper_results().query("table == 1 and data == 'AwA2'")
+    accuracy = paper.query("metric == 'task_accuracy'").set_index("method")["mean"]
+    assert card["paper"][0] == pytest.approx(accuracy["CBM-CPO"] - accuracy["CBM-BCE"])
+    assert set(scorecard(runs.query("seed == 0"))["verdict"]) == {"not tested"}
+
+
+def test_runs_that_cannot_be_judged_are_refused():
+    runs = recorded.results("cub_default")
+    for table, message in [
+        (pd.concat([runs, runs.assign(data="awa2")]), "mixes data sets"),
+        (pd.concat([runs, runs.assign(epochs=3)]), "several runs with one seed"),
+        (runs.drop(columns="seed"), "no column 'seed'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            scorecard(table)
+
+
+def test_an_interval_is_that_of_a_paired_t_test_whatever_the_order_of_the_rows():
+    runs = recorded.results("cub_default")
+    rule = Rule(scores=["task_accuracy"], pairs=[["CBM-CPO", "CBM-BCE"]])
+    (found,) = compare(runs.sample(frac=1, random_state=0), rule).itertuples()
+    wide = runs.pivot_table("task_accuracy", "seed", "method")
+    expected = stats.ttest_rel(wide["CBM-CPO"], wide["CBM-BCE"]).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (0.001, 0.009, "tie"),
+        (0.001, 0.011, "higher"),
+        (-0.03, -0.001, "lower"),
+        (-0.001, 0.03, "unclear"),
+        (math.nan, math.nan, "unclear"),
+    ],
+)
+def test_the_rule(low, high, verdict):
+    assert Rule().verdict(Interval((low + high) / 2, low, high, 5)) == verdict
+
+
+def test_only_a_point_beyond_the_rivals_frontier_is_unmatched():
+    points = [("a", 1, 0.8, 0.6), ("a", 2, 0.7, 0.7), ("b", 1, 0.8, 0.6), ("b", 2, 0.6, 0.8)]
+    runs = pd.DataFrame(points, columns=["method", "concept_weight", "x", "y"])
+    runs = runs.merge(pd.DataFrame({"seed": [0, 1]}), how="cross")
+    assert unmatched(runs, "a", "b", ["x", "y"], Rule()) == [2]
+    assert unmatched(runs, "a", "b", ["x"], Rule()) == []

@@ -1,0 +1,198 @@
+import gc
+import subprocess
+import sys
+import time
+import weakref
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from folders import make_cub, write_image
+
+from cpo_tutorial import InputError, sweep
+from cpo_tutorial.cli import main
+from cpo_tutorial.datasets import DATA_SETS, load_cub
+from cpo_tutorial.errors import Notice
+from cpo_tutorial.recorded import read_results
+from cpo_tutorial.runs import single_run
+from cpo_tutorial.sweeps.curves import intervention_curves
+from cpo_tutorial.sweeps.experiment_file import read_experiment
+
+SMALL = '[settings]\ndata = "cub"\nbackbone = "cnn"\nepochs = 2\n'
+GRID = SMALL + '[grid]\nloss = ["bce", "cpo"]\nseed = [0, 1]\n'
+TUNED = GRID + "[tune]\nlearning_rate = [1e-7, 1e30, 0.02]\n"
+
+
+@pytest.fixture
+def root(tmp_path):
+    return make_cub(tmp_path / "data")
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    calls, fit = [], single_run.fit
+    monkeypatch.setattr(single_run, "fit", lambda *a, **k: calls.append(a) or fit(*a, **k))
+    return calls
+
+
+def experiment(text):
+    Path("study.toml").write_text(text)
+    return Path("study.toml")
+
+
+def test_a_sweep_gives_a_row_for_each_run_with_the_best_candidate(root):
+    table = sweep(experiment(TUNED), "out", root=root)
+    assert table[["method", "seed"]].to_numpy().tolist() == [
+        [method, seed] for method in ("CBM-BCE + RandInt", "CBM-CPO") for seed in (0, 1)
+    ]
+    assert read_results("out/study.csv")["concept_auc"].tolist() == pytest.approx(
+        table["concept_auc"].tolist(), abs=1e-5
+    )
+    trials = read_results("out/study.tuning.csv")
+    assert set(trials["seed"]) == {0}
+    assert trials["error"].notna().tolist() == [False, True, False] * 2
+    best = trials.loc[trials.groupby("loss")["val_score"].idxmax(), "learning_rate"]
+    assert table["learning_rate"].tolist() == best.repeat(2).tolist()
+    ends = intervention_curves(table).query("corrected == 0 and order == 'random'")
+    assert ends["task_accuracy"].tolist() == pytest.approx(table["task_accuracy"], abs=1e-4)
+
+
+def test_tuning_is_blind_to_the_test_split(root, monkeypatch):
+    def other_test_split(root):
+        data = load_cub(root)
+        return replace(data, test=replace(data.test, concepts=1 - data.test.concepts))
+
+    first = sweep(experiment(TUNED), "first", root=root)
+    monkeypatch.setitem(DATA_SETS, "cub", other_test_split)
+    second = sweep(experiment(TUNED), "second", root=root)
+    assert Path("first/study.tuning.csv").read_text() == Path("second/study.tuning.csv").read_text()
+    assert not first["concept_auc"].equals(second["concept_auc"])
+
+
+@pytest.mark.filterwarnings("ignore::cpo_tutorial.errors.Notice")
+def test_only_runs_with_the_same_settings_and_data_are_reused(root, trainings):
+    def new_runs(text):
+        trainings.clear()
+        sweep(experiment(text), "out", root=root)
+        return len(trainings)
+
+    assert new_runs(GRID) == 4
+    assert new_runs(GRID.replace("epochs = 2", "epochs = 2\nconcept_weight = 5")) == 0
+    assert new_runs(GRID.replace("[0, 1]", "[0, 1, 2]")) == 2
+    assert new_runs(GRID.replace("epochs = 2", "epochs = 1")) == 4
+    root = root.parent.rename("moved") / root.name
+    assert new_runs(GRID) == 0
+    write_image(root / "images/001.Bird_1/photo_1.jpg", 77, size=(80, 80))
+    assert new_runs(GRID) == 4
+
+
+def test_a_table_that_would_lose_rows_is_kept(root):
+    sweep(experiment(GRID), "out", root=root)
+    earlier = Path("out/study.csv").read_text()
+    with pytest.warns(Notice, match=r"study\.earlier-1\.csv"):
+        sweep(experiment(SMALL), "out", root=root)
+    assert Path("out/study.earlier-1.csv").read_text() == earlier
+
+
+def test_a_failed_run_is_reported_and_the_rest_go_on(root, capsys):
+    path = experiment(SMALL + '[grid]\nmodel = ["probcbm", "cbm"]\nloss = ["cpo"]\n')
+    assert main(["sweep", str(path), "--out", "out", "--root", str(root)]) == 1
+    assert "evidence lower bound" in capsys.readouterr().err
+    table = read_results("out/study.csv")
+    assert table["error"].notna().tolist() == table["task_accuracy"].isna().tolist() == [1, 0]
+
+
+def test_missing_data_is_reported_once(capsys):
+    assert main(["sweep", str(experiment(GRID)), "--out", "out", "--root", "nowhere"]) == 1
+    output = capsys.readouterr()
+    assert output.err.count(f"no CUB_200_2011 in {Path.cwd() / 'nowhere'}") == 1
+    assert "Failed runs: 4" in output.out
+
+
+@pytest.mark.parametrize("text", ["", "a\nb,c,d\n1,2,3,4,5", "method;noise\nCBM;0,1"])
+def test_a_table_that_no_sweep_wrote_is_named(text):
+    Path("other.csv").write_text(text)
+    with pytest.raises(InputError, match=r"other\.csv"):
+        read_results("other.csv")
+
+
+def test_a_killed_sweep_ends_as_one_left_alone(root):
+    path = experiment(TUNED.replace("epochs = 2", "epochs = 8"))
+    command = [sys.executable, "-m", "cpo_tutorial", "sweep", path, "--root", root, "--out"]
+    with subprocess.Popen([*command, "killed"]) as process:
+        while len(list(Path("killed/runs").glob("*.json"))) < 3 and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+    finished = {file: file.stat().st_mtime_ns for file in Path("killed/runs").glob("*.json")}
+    assert len(finished) >= 3
+    assert not Path("killed/study.csv").exists()
+
+    for out in ("killed", "alone"):
+        subprocess.run([*command, out], check=True)
+    assert finished == {file: file.stat().st_mtime_ns for file in finished}
+    pd.testing.assert_frame_equal(read_results("killed/study.csv"), read_results("alone/study.csv"))
+
+
+def test_a_method_overrides_the_grid_and_the_tuning():
+    text = """
+        [grid]
+        noise = [0.1, 0.3]
+        seed = [5, 6]
+        [tune]
+        concept_weight = [1, 5]
+        [tune_at]
+        noise = 0.3
+        [methods]
+        usual = {}
+        special = { concept_weight = 2, grid = { seed = [7] }, tune = { beta = [1, 2] } }
+    """
+    plans = read_experiment(experiment(text)).plans
+    assert [plan.method for plan in plans] == ["usual"] * 4 + ["special"] * 2
+    assert (plans[1].settings, plans[1].tuned_at) == (
+        {"noise": 0.1, "seed": 6},
+        {"noise": 0.3, "seed": 5},
+    )
+    assert plans[4].candidates == [{"beta": 1}, {"beta": 2}]
+    assert plans[4].tuned_at == {"concept_weight": 2, "noise": 0.3, "seed": 7}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[gird]\nseed = [0]", "Did you mean 'grid'"),
+        ("[grid]\nseeds = [0]", "Did you mean 'seed'"),
+        ("[tune]\nlearningrate = [1]", "Did you mean 'learning_rate'"),
+        ("[methods.a]\nmodle = 'cem'", "Did you mean 'model'"),
+        ("[methods.a]\ngird = { seed = [1] }", "Did you mean 'grid'"),
+        ("measure = 'score'", "Did you mean 'scores'"),
+        ("seed = 1", r"belongs under \[settings\] or \[grid\]"),
+        ("[settings]\nnoise = '0,3'", "noise must be a number"),
+        ("[grid]\nseed = []", "empty list"),
+        ("[settings]\nseed = 1\n[grid]\nseed = [2]", "in two of"),
+        ("[tune]\nseed = [1, 2]", "not to be tuned"),
+        ("[tune_at]\nnoise = 0.1", r"not in \[grid\]"),
+        ("[grid\n", "not valid TOML.*line 1"),
+        ("format_version = 2", "Upgrade"),
+        ("", "is empty"),
+    ],
+)
+def test_a_faulty_file_is_refused_before_any_run(text, message):
+    with pytest.raises(InputError, match=message):
+        sweep(experiment(text), "out")
+    assert not Path("out").exists()
+
+
+def test_a_failed_run_lets_go_of_its_model(root, monkeypatch):
+    models, alive = [], []
+
+    def fail(model, *_, **__):
+        gc.collect()
+        alive.append(sum(each() is not None for each in models))
+        models.append(weakref.ref(model))
+        raise MemoryError
+
+    monkeypatch.setattr(single_run, "fit", fail)
+    with pytest.warns(Notice, match="MemoryError"):
+        sweep(experiment(GRID), "out", root=root)
+    assert alive == [0] * 4
