@@ -1,28 +1,29 @@
 """The command line. It calls the same functions as the notebooks."""
 
 import argparse
+import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from cpo_tutorial import recorded
 from cpo_tutorial.audit import audit_table
 from cpo_tutorial.datasets import DATA_SETS
-from cpo_tutorial.errors import InputError, TrainingError
-from cpo_tutorial.files import check_writable
+from cpo_tutorial.devices import DEVICES, best_device
+from cpo_tutorial.errors import OUT_OF_MEMORY, InputError, TrainingError, explained
+from cpo_tutorial.files import as_path, check_writable
 from cpo_tutorial.models import MODELS
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE
 from cpo_tutorial.runs.folder import check_unused
 from cpo_tutorial.runs.inputs import settle
-from cpo_tutorial.runs.settings import SETTING_NAMES, make_settings
-from cpo_tutorial.runs.single_run import run_into
+from cpo_tutorial.runs.settings import SETTING_NAMES
+from cpo_tutorial.runs.single_run import kept_run
 from cpo_tutorial.sweeps.sweep import sweep
-from cpo_tutorial.tables.reader import TABLE_OPTIONS, is_table, load_table
-from cpo_tutorial.training.checkpoint import CHECKPOINT
+from cpo_tutorial.tables.reader import TABLE_OPTIONS, is_table
+from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
 from cpo_tutorial.training.recipe import CONCEPT_LOSSES, LOSS_OPTIONS, Recipe
 
 SCORES = {
@@ -38,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"note: {message}", file=sys.stderr)
         try:
-            return arguments.command(arguments)
+            with _using(arguments.device):
+                return arguments.command(arguments)
         except (InputError, TrainingError) as error:
             print(f"error: {error}", file=sys.stderr)
         except OSError as error:
@@ -48,12 +50,25 @@ def main(argv: Sequence[str] | None = None) -> int:
                 f"error: Cannot use{place}: {cause}. Choose another folder.",
                 file=sys.stderr,
             )
-        except (torch.cuda.OutOfMemoryError, MemoryError):
-            print("error: Out of memory. Lower --batch-size or --image-size.", file=sys.stderr)
+        except (RuntimeError, MemoryError) as error:
+            if explained(error) != OUT_OF_MEMORY:
+                raise
+            print(f"error: {OUT_OF_MEMORY}", file=sys.stderr)
         except KeyboardInterrupt:
             print("Stopped.", file=sys.stderr)
             return 130
     return 1
+
+
+@contextmanager
+def _using(device: str | None) -> Iterator[None]:
+    before = os.environ.get("CPO_DEVICE", "")
+    os.environ["CPO_DEVICE"] = device or before
+    try:
+        best_device()
+        yield
+    finally:
+        os.environ["CPO_DEVICE"] = before
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -68,6 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
     option("--data", metavar="NAME", help=f"{', '.join(DATA_SETS)} or a table (default: birds)")
     option("--classes", type=int, metavar="N", help="keep only the first N classes")
     option("--labels", metavar="SOURCE", help="for cub: vote, percentages or raw")
+    option("--boxes", action="store_true", help="for cub: cut each photograph to its bird")
     option("--backbone", metavar="NAME", help=f"cnn, or a timm model such as {PHOTO_BACKBONE}")
     option("--finetune", action="store_true", help="train a timm backbone; else it is frozen")
     option("--image-size", type=int, metavar="PIXELS")
@@ -104,12 +120,15 @@ def build_parser() -> argparse.ArgumentParser:
     option("--out", type=Path, metavar="DIR", required=True)
     option("--backbone", metavar="NAME", default=PHOTO_BACKBONE, help="a timm model, or cnn")
     option("--image-size", type=int, metavar="PIXELS")
+    option("--precision", metavar="TYPE", default="auto", help="of the features, as in train")
     option("--overwrite", action="store_true", help="replace an earlier audit in DIR")
 
     for command in (train, grid, audit):
         command.allow_abbrev = False  # A later option could make a short form ambiguous.
         where = "a data set's folder (default: $CPO_DATA), or a table's images (default: beside it)"
         command.add_argument("--root", metavar="DIR", help=where)
+        devices = f"{', '.join(DEVICES)} (default: $CPO_DEVICE, or else the fastest)"
+        command.add_argument("--device", metavar="NAME", help=devices)
         command.add_argument("--quiet", action="store_true", help="show no progress bars")
     for command in (train, grid):
         command.add_argument("--download", action="store_true", help="fetch an absent data set")
@@ -135,23 +154,16 @@ def _add_loss_options(train: argparse.ArgumentParser) -> None:
 
 def _train(arguments: argparse.Namespace) -> int:
     given = {k: v for k, v in vars(arguments).items() if k in SETTING_NAMES and v is not None}
-    out = arguments.out
+    out = arguments.out and as_path(arguments.out)
     if out and not arguments.overwrite and not (out / CHECKPOINT).exists():
         check_unused(out, "--overwrite")
     check_writable(out or Path("runs"))
-    make_settings(**given)  # A bad setting is named before any data are read.
-    source, table_options = given.pop("data", "birds"), _table_options(arguments)
-    if is_table(source):
-        source = load_table(source, root=arguments.root, **table_options)
-    elif table_options:
-        raise InputError(f"{source!r} is not a table, so it has no columns or sheets to choose.")
-    chosen, data = settle(source, given, **_data_options(arguments))
-    print(f"{data}\n" if isinstance(source, str) else "", flush=True)
+    chosen, data = settle(given.pop("data", "birds"), given, **_data_options(arguments))
+    print("" if is_table(chosen.data) else f"{data}\n", flush=True)  # A table has been described.
     out = out or _new_folder(f"{Path(chosen.data).stem}-{chosen.loss}")
-    if arguments.overwrite:
-        (out / CHECKPOINT).unlink(missing_ok=True)
     try:
-        metrics = run_into(out, data, chosen, not arguments.quiet).metrics
+        progress = not arguments.quiet
+        metrics = kept_run(data, chosen, Checkpoint(out), progress, arguments.overwrite).metrics
     except KeyboardInterrupt:
         if (out / CHECKPOINT).exists():
             print(f"To resume, give the same settings with --out {out}", file=sys.stderr)
@@ -179,7 +191,7 @@ def _new_folder(stem: str) -> Path:
 
 
 def _sweep(arguments: argparse.Namespace) -> int:
-    path = Path(arguments.experiment)
+    path = as_path(arguments.experiment)
     if not path.is_file() and not path.suffix:
         path = recorded.experiment_path(arguments.experiment)
     table = sweep(path, arguments.out, **_data_options(arguments))
@@ -194,18 +206,15 @@ def _audit(arguments: argparse.Namespace) -> int:
         arguments.out,
         backbone=arguments.backbone,
         image_size=arguments.image_size,
+        precision=arguments.precision,
         overwrite=arguments.overwrite,
         progress=not arguments.quiet,
         root=arguments.root,
-        **_table_options(arguments),
+        **{k: v for k, v in vars(arguments).items() if k in TABLE_OPTIONS and v is not None},
     )
     print(f"\n{found}\nOpen {arguments.out / 'audit.html'} before you train on repaired.csv.")
     print("Its test labels are repaired too. For a fair score, give train your table and --repair.")
     return 0
-
-
-def _table_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {k: v for k, v in vars(arguments).items() if k in TABLE_OPTIONS and v is not None}
 
 
 def _data_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """The errors that the package raises on purpose, and the checks that several modules share."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 from torch import Tensor
+
+OUT_OF_MEMORY = "Out of memory. Lower --batch-size or --image-size."
 
 
 class InputError(ValueError):
@@ -17,6 +20,16 @@ class TrainingError(RuntimeError):
 
 class Notice(UserWarning):
     """Something that the user should know, and that did not stop the work."""
+
+
+def explained(error: BaseException) -> str:
+    """An error in one line, for the command line and for a sweep's table."""
+    # On the CPU and on MPS, torch reports a lack of memory as a plain RuntimeError.
+    no_room = re.search("out of memory|can't allocate memory|not enough memory", str(error))
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and no_room):
+        return OUT_OF_MEMORY
+    expected = isinstance(error, InputError | TrainingError)
+    return str(error) if expected else f"{type(error).__name__}: {error}"
 
 
 def notice(message: str) -> None:

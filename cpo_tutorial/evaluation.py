@@ -1,26 +1,22 @@
 """Running a model over a whole split: its predictions, scores and intervention curve."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial.data.alignment import aligned
-from cpo_tutorial.data.dataset import Names, Split, group_numbers
+from cpo_tutorial.data.alignment import inputs_for, split_for
+from cpo_tutorial.data.dataset import Split, group_numbers
 from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.data.pixels import DecodedImages
-from cpo_tutorial.devices import send
+from cpo_tutorial.devices import autocast, inference_type, send
 from cpo_tutorial.errors import InputError, check_labels, check_name
 from cpo_tutorial.interventions import correction_turns
 from cpo_tutorial.metrics import concept_auc, concept_balanced_accuracy, task_accuracy
-from cpo_tutorial.models import Architecture, ConceptModel, Prediction
+from cpo_tutorial.models import ConceptModel, Prediction
 from cpo_tutorial.randomness import stream
 
 BATCH, FEATURE_BATCH = 128, 512
@@ -30,6 +26,8 @@ def predict(
     model: ConceptModel,
     inputs: Tensor | np.ndarray | ImageFiles | Sequence[str | Path],
     corrections: Tensor | None = None,
+    *,
+    precision: str = "auto",
 ) -> Prediction:
     """The model's answers for any number of inputs, on the CPU.
 
@@ -38,6 +36,7 @@ def predict(
             Or uint8 images ``(n, 3, height, width)``, which are only resized. Or features
             ``(n, width)``. An array does as well as a tensor.
         corrections: An expert's answers, ``(n, concepts)``. NaN leaves a concept alone.
+        precision: ``"bfloat16"`` is faster on processors that have it. ``"auto"`` is float32.
 
     Example:
         >>> from cpo_tutorial import toy_birds
@@ -47,7 +46,7 @@ def predict(
         >>> answers.class_logits.argmax(1)
         tensor([0, 1, 2])
     """
-    inputs = _as_inputs(inputs, model.architecture)
+    inputs = inputs_for(model.architecture, inputs)
     if corrections is not None:
         check_labels(corrections)
         if corrections.shape != (len(inputs), model.concepts):
@@ -56,21 +55,21 @@ def predict(
                 f"input and concept, not {tuple(corrections.shape)}."
             )
     parts, device = [], model.device
-    with evaluating(model):
+    with evaluating(model), autocast(inference_type(precision, device), device):
         for rows in batch_slices(inputs):
             answers = None if corrections is None else send(corrections[rows], device)
             parts.append(model(send(inputs[rows], device), answers))
     return Prediction(*(torch.cat(each).float().cpu() for each in zip(*parts, strict=True)))
 
 
-def evaluate(model: ConceptModel, split: Split) -> dict[str, float]:
+def evaluate(model: ConceptModel, split: Split, *, precision: str = "auto") -> dict[str, float]:
     """The model's scores. ``corrected_accuracy`` is with every known concept corrected.
 
     The split may come from another table: its concepts and classes are matched by name.
     """
     split = split_for(model.architecture, split)
-    plain = predict(model, split.inputs)
-    corrected = predict(model, split.inputs, split.concepts)
+    plain = predict(model, split.inputs, precision=precision)
+    corrected = predict(model, split.inputs, split.concepts, precision=precision)
     logits, labels = plain.concept_logits, split.concepts
     return {
         "task_accuracy": task_accuracy(plain.class_logits, split.classes),
@@ -120,35 +119,6 @@ def intervention_curve(
     return pd.DataFrame({"corrected": range(steps + 1), "task_accuracy": accuracy})
 
 
-def files_for(model: Architecture, paths: Iterable[str | Path] | Path) -> ImageFiles:
-    """Image files, to be read at the model's size and crop."""
-    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    if odd := [path for path in listed if not isinstance(path, str | PathLike)]:
-        raise InputError(
-            f"Give paths of image files, or one tensor or array, not {type(odd[0]).__name__} "
-            "objects. Images are uint8, (n, 3, height, width)."
-        )
-    return ImageFiles(tuple(map(Path, listed)), model.image_size, model.centre_crop)
-
-
-def split_for(model: Architecture, split: Split) -> Split:
-    """The split as the model numbers things, with its files read as the model's own were."""
-    if isinstance(split.inputs, ImageFiles):
-        split = replace(split, inputs=_as_inputs(split.inputs, model))
-    return aligned(split, Names(model.concept_names, model.class_names))
-
-
-def _as_inputs(inputs: Any, model: Architecture) -> Tensor | ImageFiles:
-    if isinstance(inputs, ImageFiles):
-        # Decoded images have been framed for their model already.
-        return inputs if isinstance(inputs, DecodedImages) else files_for(model, inputs.paths)
-    if isinstance(inputs, np.ndarray | pd.DataFrame) and (values := np.array(inputs)).ndim > 1:
-        inputs = torch.from_numpy(values if values.dtype == np.uint8 else values.astype("float32"))
-    if isinstance(inputs, Tensor):
-        return inputs
-    return files_for(model, inputs)
-
-
 @contextmanager
 def evaluating(model: ConceptModel) -> Iterator[None]:
     """Evaluation mode and no gradients inside the block, then each layer's mode as it was."""
@@ -165,5 +135,5 @@ def evaluating(model: ConceptModel) -> Iterator[None]:
 def batch_slices(inputs: Tensor | ImageFiles) -> list[slice]:
     if len(inputs) == 0:
         raise InputError("There are no inputs to predict. Give at least one.")
-    size = FEATURE_BATCH if isinstance(inputs, Tensor) and inputs.ndim == 2 else BATCH
+    size = FEATURE_BATCH if inputs.ndim == 2 else BATCH
     return [slice(start, start + size) for start in range(0, len(inputs), size)]

@@ -9,10 +9,11 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from cpo_tutorial.errors import InputError
@@ -20,9 +21,14 @@ from cpo_tutorial.errors import InputError
 FORMAT_VERSION = 1
 
 
+def as_path(path: str | Path) -> Path:
+    """Every path that a user gives comes through here, so that all of them take ``~``."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  Path's own raises for "~draft".
+
+
 def cache_folder() -> Path:
     """``CPO_CACHE`` if it is set, or else ``~/.cache/cpo_tutorial``."""
-    return Path(os.environ.get("CPO_CACHE") or "~/.cache/cpo_tutorial").expanduser()
+    return as_path(os.environ.get("CPO_CACHE") or "~/.cache/cpo_tutorial")
 
 
 def digest(*parts: Any) -> str:
@@ -52,6 +58,36 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_files(contents: dict[Path, bytes]) -> None:
+    """Replace all of the files or, if the disk is full, none.
+
+    The last one vouches for the others: it is absent while they are a mix of old and new.
+    """
+    with ExitStack() as renames:  # It unwinds backwards, so the last file is named last.
+        for path, content in reversed(contents.items()):
+            with renames.enter_context(atomic(path)).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        if len(contents) > 1:
+            next(reversed(contents)).unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a folder. The system frees it if this process dies."""
+    check_writable(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another run is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    with lock:
+        yield
+
+
 def remove_scratch(path: Path, idle_seconds: float = -math.inf) -> None:
     """Delete what killed writers of ``path`` left. If others may be writing, give a time."""
     for scratch in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
@@ -60,12 +96,15 @@ def remove_scratch(path: Path, idle_seconds: float = -math.inf) -> None:
                 scratch.unlink()
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Write ``content`` with the format's version. NaN, which JSON lacks, becomes null."""
+def as_json(content: dict[str, Any]) -> bytes:
+    """``content`` with the format's version. NaN, which JSON lacks, becomes null."""
     text = json.dumps({"format_version": FORMAT_VERSION, **content})
     strict = json.loads(text, parse_constant=lambda _: None)
-    with atomic(path) as scratch:
-        scratch.write_text(json.dumps(strict, indent=2) + "\n", encoding="utf-8")
+    return (json.dumps(strict, indent=2) + "\n").encode()
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_files({path: as_json(content)})
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ model's own prediction alone. An unknown label therefore corrects nothing.
 import torch
 from torch import Tensor
 
-from cpo_tutorial.errors import check_same_shape
+from cpo_tutorial.errors import check_probability, check_same_shape
 from cpo_tutorial.randomness import uniform
 
 __all__ = ["intervene", "random_corrections"]
@@ -30,6 +30,8 @@ def random_corrections(
         labels: Concept labels, ``(batch, concepts)``.
         whole_images: Choose images in place of concepts, and reveal all their labels.
     """
+    check_probability("The rate of RandInt", rate)
+    check_same_shape(labels=labels)
     shape = (len(labels), 1) if whole_images else (1, labels.shape[1])
     return labels.where(uniform(shape, labels, generator) < rate, torch.nan)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from cpo_tutorial.errors import InputError, check_labels, check_same_shape
+from cpo_tutorial.errors import InputError, check_labels, check_positive, check_same_shape
 
 __all__ = [
     "bernoulli_uncertainty",
@@ -17,12 +17,17 @@ __all__ = [
 
 
 def task_accuracy(class_logits: Tensor, classes: Tensor) -> float:
-    """The share of images whose highest logit, of ``(batch, classes)``, is their class's."""
+    """The share of images whose highest logit, of ``(batch, classes)``, is their class's.
+
+    It is NaN if there is no image, or if a logit is NaN.
+    """
     if class_logits.ndim != 2 or classes.shape != class_logits.shape[:1]:
         raise InputError(
             "Expected class_logits (batch, classes) and classes (batch,), but got "
             f"{tuple(class_logits.shape)} and {tuple(classes.shape)}."
         )
+    if not len(classes) or class_logits.isnan().any():
+        return math.nan
     return int((class_logits.argmax(1) == classes).sum()) / len(classes)
 
 
@@ -35,9 +40,14 @@ def concept_auc(logits: Tensor, labels: Tensor) -> float:
     Args:
         logits: Concept logits, or any scores in the same order, ``(batch, concepts)``.
         labels: Concept labels, ``(batch, concepts)``.
+
+    Returns:
+        NaN if no concept has both labels, or if a known label's logit is NaN.
     """
     check_same_shape(logits=logits, labels=labels)
     check_labels(labels)
+    if _any_undefined(logits, labels):
+        return math.nan
     # NumPy sorts several times faster than torch does on a CPU.
     scores = logits.detach().cpu().T.double().contiguous().numpy()
     order = scores.argsort(1) + scores.shape[1] * np.arange(len(scores))[:, None]
@@ -59,7 +69,8 @@ def concept_balanced_accuracy(logits: Tensor, labels: Tensor) -> float:
     This is ROC-AUC after thresholding, which is what the code that the paper builds on
     reports as "concept AUC".
     """
-    return concept_auc(logits > 0, labels)
+    check_same_shape(logits=logits, labels=labels)
+    return math.nan if _any_undefined(logits, labels) else concept_auc(logits > 0, labels)
 
 
 def reliability(probs: Tensor, labels: Tensor, bins: int = 10) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,13 +84,22 @@ def reliability(probs: Tensor, labels: Tensor, bins: int = 10) -> tuple[Tensor, 
     check_labels(labels)
     known = ~labels.isnan()
     probs, labels = probs[known].double(), labels[known].double()
+    check_positive("bins", bins)
+    if not ((probs >= 0) & (probs <= 1)).all():
+        raise InputError("probs must lie from 0 to 1. If they are logits, take their sigmoid.")
     place = (probs * bins).long().clamp(max=bins - 1)
     counts, stated, ones = (place.bincount(w, bins) for w in (None, probs, labels))
     return stated / counts, ones / counts, counts / len(probs)
 
 
 def calibration_error(probs: Tensor, labels: Tensor, bins: int = 10) -> float:
-    """Expected calibration error: the mean gap between stated and observed probability."""
+    """Expected calibration error: the mean gap between stated and observed probability.
+
+    It is NaN if no label is known, or if a known label's probability is NaN.
+    """
+    check_same_shape(probs=probs, labels=labels)
+    if labels.isnan().all() or _any_undefined(probs, labels):
+        return math.nan
     stated, observed, weight = reliability(probs, labels, bins)
     return (weight * (stated - observed).abs()).nansum().item()
 
@@ -99,3 +119,7 @@ def bernoulli_uncertainty(probs: Tensor) -> Tensor:
         probs: Concept probabilities, ``(batch, concepts)``.
     """
     return 4 * probs * (1 - probs)
+
+
+def _any_undefined(scores: Tensor, labels: Tensor) -> bool:
+    return bool((scores.isnan().cpu() & ~labels.isnan().cpu()).any())

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.devices import best_device
+from cpo_tutorial.devices import best_device, on_device
 from cpo_tutorial.evaluation import predict
 from cpo_tutorial.models import Architecture, build_model
 from cpo_tutorial.randomness import stream
@@ -54,7 +54,7 @@ def from_images(split: Split, progress: bool) -> list[Tensor]:
         rest = split.take(folds != fold)
         # The epoch is chosen on training images, so that the fold's labels have no say at all.
         data = ConceptData("fold", rest, rest.take(slice(256)), rest, *names)
-        model = build_model(architecture, seed=fold).to(best_device())
+        model = on_device(build_model(architecture, seed=fold), best_device())
         recipe = Recipe(loss="bce", epochs=15, batch_size=32, stop_on="loss")
         fit(model, data, recipe, seed=fold, stages=("concepts",), progress=progress)
         held_out = split.take(folds == fold).inputs

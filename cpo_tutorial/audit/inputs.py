@@ -15,7 +15,11 @@ CNN_SIZE = 64
 
 
 def evidence_inputs(
-    images: Tensor | ImageFiles, backbone: str, size: int | None, progress: bool
+    images: Tensor | ImageFiles,
+    backbone: str,
+    size: int | None,
+    progress: bool,
+    precision: str = "auto",
 ) -> Tensor | ImageFiles:
     if size is not None and size < 32:
         raise InputError(f"image_size must be 32 pixels or more, not {size}.")
@@ -25,4 +29,6 @@ def evidence_inputs(
         return cached_pixels(replace(images, size=size or CNN_SIZE, keep=1.0), progress)
     size = size or timm_config(backbone).input_size[-1]
     sized = images if isinstance(images, Tensor) else replace(images, size=size)
-    return cached_features(sized, frozen_network(backbone, size), best_device(), progress)
+    return cached_features(
+        sized, frozen_network(backbone, size), best_device(), progress, precision
+    )

@@ -1,12 +1,10 @@
 """The audit of arrays, and of a data set."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load, save
 from torch import Tensor
 
 from cpo_tutorial.audit.evidence import FOLDS, class_votes, from_features, from_images
@@ -16,7 +14,6 @@ from cpo_tutorial.data.arrays import as_split
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import FORMAT_VERSION, atomic
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE, SMALL_CNN
 
 LEAST_ROWS = 2 * FOLDS
@@ -119,7 +116,8 @@ def repair(
     train, val = data.train, data.val
     inputs: Tensor | ImageFiles
     if isinstance(train.inputs, ImageFiles) and isinstance(val.inputs, ImageFiles):
-        inputs = ImageFiles(train.inputs.paths + val.inputs.paths, keep=train.inputs.keep)
+        paths, boxes = train.inputs.paths + val.inputs.paths, train.inputs.boxes + val.inputs.boxes
+        inputs = ImageFiles(paths, keep=train.inputs.keep, boxes=boxes)
         backbone = backbone or PHOTO_BACKBONE
     else:
         inputs = torch.cat([train.inputs[:], val.inputs[:]])
@@ -135,21 +133,6 @@ def repair(
     for_train, for_val = audit.repaired.split([len(train), len(val)])
     train, val = replace(train, concepts=for_train), replace(val, concepts=for_val)
     return replace(data, train=train, val=val), audit
-
-
-def kept_repair(data: ConceptData, backbone: str, folder: Path | None) -> ConceptData:
-    """``repair``, kept in a run's folder. On a GPU it would not come out the same twice."""
-    if folder is None:
-        return repair(data, backbone=backbone, progress=False)[0]
-    path = folder / f"repaired-{data.identity()}.safetensors"
-    if not path.exists():
-        mended, _ = repair(data, backbone=backbone, progress=False)
-        labels = {"train": mended.train.concepts.clone(), "val": mended.val.concepts.clone()}
-        with atomic(path) as scratch:
-            scratch.write_bytes(save(labels, {"format_version": str(FORMAT_VERSION)}))
-    labels = load(path.read_bytes())
-    train, val = (replace(data.splits[name], concepts=labels[name]) for name in ("train", "val"))
-    return replace(data, train=train, val=val)
 
 
 def _flat(features: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """The audit of a user's table, and the files that it writes."""
 
 import csv
+import io
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from cpo_tutorial.audit.inputs import evidence_inputs
 from cpo_tutorial.audit.labels import Audit, audit_split
 from cpo_tutorial.audit.page import audit_page
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import atomic, check_writable, write_json
+from cpo_tutorial.files import as_json, as_path, check_writable, claimed, write_files
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE
 from cpo_tutorial.tables.reader import LabelTable, read_table
 from cpo_tutorial.tables.text import inert
@@ -42,6 +42,7 @@ def audit_table(
     *,
     backbone: str = PHOTO_BACKBONE,
     image_size: int | None = None,
+    precision: str = "auto",
     overwrite: bool = False,
     report: bool = True,
     progress: bool = True,
@@ -55,16 +56,17 @@ def audit_table(
         backbone: A timm model, whose frozen features describe the images. Or ``"cnn"``, to
             train small networks instead, which needs no download.
         image_size: In pixels. The default is the backbone's.
+        precision: Of the features. ``"bfloat16"`` is faster on processors that have it.
         overwrite: Whether to replace an earlier audit in ``out``.
         report: Whether to print what was understood of the table.
         options: ``root``, the columns and ``sheet``, as in ``load_table``.
     """
     if out is not None:
-        _check_folder(Path(out), source, overwrite)
+        _check_folder(as_path(out), source, overwrite)
     table = read_table(source, **options)
     if report:
         print(table, flush=True)
-    inputs = evidence_inputs(table.images, backbone, image_size, progress)
+    inputs = evidence_inputs(table.images, backbone, image_size, progress, precision)
     found = audit_split(replace(table.everything, inputs=inputs), progress)
     mended: dict[str, Any] = {
         "repaired": _one_word_each(table, found),
@@ -72,7 +74,9 @@ def audit_table(
     }
     audit = TableAudit(**vars(found) | mended)
     if out is not None:
-        _write(Path(out), table, audit, backbone)
+        with claimed(as_path(out)):
+            _check_folder(as_path(out), source, overwrite)  # Another may have ended meanwhile.
+            _write(as_path(out), table, audit, backbone)
     return audit
 
 
@@ -128,26 +132,25 @@ def _write(out: Path, table: LabelTable, audit: TableAudit, backbone: str) -> No
     suspects = audit.suspects.copy()
     for name in ("image", "concept"):
         suspects[name] = suspects[name].cat.rename_categories(inert)
-    with atomic(out / "suspects.csv") as scratch:
-        suspects.to_csv(scratch, index=False, float_format="%.12g", lineterminator="\n")
-    columns = _repaired_columns(table, audit, out)
-    _write_csv(out / "repaired.csv", [list(columns), *zip(*columns.values(), strict=True)])
-    with atomic(out / "audit.html") as scratch:
-        scratch.write_text(audit_page(table, audit), encoding="utf-8")
+    columns, repaired = _repaired_columns(table, audit, out), io.StringIO()
+    safe, rows = lru_cache(maxsize=4096)(inert), [columns, *zip(*columns.values(), strict=True)]
+    csv.writer(repaired).writerows(map(safe, row) for row in rows)
     rates = {"flip_rate": audit.flip_rate, "disagreement": audit.disagreement}
     counts = {"known_labels": len(suspects), "changed_labels": int(audit.changed.sum())}
-    write_json(out / "audit.json", rates | counts | {"backbone": backbone})
-
-
-def _write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
-    safe = lru_cache(maxsize=4096)(inert)
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(safe, row) for row in rows)
+    ranked = io.BytesIO()
+    suspects.to_csv(ranked, index=False, float_format="%.12g", lineterminator="\n")
+    contents = (
+        ranked.getvalue(),
+        repaired.getvalue().encode(),
+        audit_page(table, audit).encode(),
+        as_json(rates | counts | {"backbone": backbone}),
+    )
+    write_files({out / name: content for name, content in zip(FILES, contents, strict=True)})
 
 
 def _check_folder(out: Path, source: str | Path | pd.DataFrame, overwrite: bool) -> None:
     earlier = [out / name for name in FILES if (out / name).exists()]
-    table = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
+    table = None if isinstance(source, pd.DataFrame) else as_path(source)
     if table and table.exists() and any(map(table.samefile, earlier)):
         raise InputError(
             f"The audit would write over its own table, {table}. Choose another --out."

@@ -1,18 +1,77 @@
-"""A split renumbered by name, for a model that was trained on another table."""
+"""Inputs and labels as a given model takes them: its crop, its features, and its numbering."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
 import torch
+from torch import Tensor
 
 from cpo_tutorial.data.dataset import ConceptData, Names, Split
+from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.pixels import DecodedImages
 from cpo_tutorial.errors import InputError, notice
+from cpo_tutorial.files import as_path
+
+if TYPE_CHECKING:
+    from cpo_tutorial.models import Architecture
 
 
-def aligned(split: Split, wanted: Names) -> Split:
-    """The split with the wanted concepts and class numbers. A concept that it lacks is unknown.
+def inputs_for(model: "Architecture", inputs: Any) -> Tensor | ImageFiles:
+    """A tensor, or image files that are read at the model's size and crop."""
+    if isinstance(inputs, np.ndarray | pd.DataFrame) and (values := np.array(inputs)).ndim > 1:
+        return torch.from_numpy(values if values.dtype == np.uint8 else values.astype("float32"))
+    if isinstance(inputs, Tensor | DecodedImages):  # These have been framed already.
+        return inputs
+    if not isinstance(inputs, ImageFiles):
+        one = isinstance(inputs, str) or not isinstance(inputs, Iterable)
+        paths = [inputs] if one else list(inputs)
+        if odd := [path for path in paths if not isinstance(path, str | PathLike)]:
+            raise InputError(
+                f"Give paths of image files, or one tensor or array, not {type(odd[0]).__name__} "
+                "objects. Images are uint8, (n, 3, height, width)."
+            )
+        inputs = ImageFiles(tuple(map(as_path, paths)))
+    return replace(inputs, size=model.image_size, keep=model.centre_crop)
 
-    Each table numbers its own classes and columns, so equal numbers need not mean equal things.
+
+def split_for(model: "Architecture", split: Split) -> Split:
+    """The split as the model numbers things, with its files read as the model's own were."""
+    return _renumbered(model, replace(split, inputs=inputs_for(model, split.inputs)))
+
+
+def data_for(model: "Architecture", data: ConceptData) -> ConceptData:
+    """A data set to train the model on. It must have as many concepts and classes."""
+    concepts, classes = model.concept_names, model.class_names
+    if (len(concepts), len(classes)) != (len(data.concept_names), len(data.class_names)):
+        raise InputError(
+            f"The model has {len(concepts)} concepts and {len(classes)} classes, and the "
+            f"data {len(data.concept_names)} and {len(data.class_names)}. Build a model for it."
+        )
+    train, val, test = (_renumbered(model, split) for split in data.splits.values())
+    return replace(
+        data, train=train, val=val, test=test, concept_names=concepts, class_names=classes
+    )
+
+
+def _renumbered(model: "Architecture", split: Split) -> Split:
+    """Each table numbers its own classes and columns, so they are matched by name.
+
+    A concept that the split lacks is unknown.
     """
+    if split.origin and model.frozen_part not in (None, split.origin.network):
+        theirs, ours = (
+            "{} at {} px ({})".format(*each)
+            for each in (split.origin.network, model.frozen_part or ())
+        )
+        raise InputError(
+            f"These features are from {theirs}, and the model takes those of {ours}. "
+            "Give it the images, as the loader returns them."
+        )
+    wanted = Names(model.concept_names, model.class_names)
     if split.names is None or split.names == wanted:
         return split
     numbers = torch.tensor(_places(split.names.classes, wanted.classes))[split.classes]
@@ -41,15 +100,6 @@ def aligned(split: Split, wanted: Names) -> Split:
         classes=numbers,
         certainty=None if split.certainty is None else split.certainty[:, columns],
         names=wanted,
-    )
-
-
-def aligned_data(
-    data: ConceptData, concepts: tuple[str, ...], classes: tuple[str, ...]
-) -> ConceptData:
-    train, val, test = (aligned(split, Names(concepts, classes)) for split in data.splits.values())
-    return replace(
-        data, train=train, val=val, test=test, concept_names=concepts, class_names=classes
     )
 
 

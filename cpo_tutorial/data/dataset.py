@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,9 +14,13 @@ from cpo_tutorial.randomness import stream
 
 
 class Origin(NamedTuple):
+    """Where cached features came from."""
+
     #: The features cannot identify their images: their last digits differ between machines.
     identity: str
     centre_crop: float
+    #: The frozen network's name, image size and output.
+    network: tuple[str, int, str]
 
 
 class Names(NamedTuple):
@@ -72,8 +76,7 @@ class Split:
     @property
     def holds_images(self) -> bool:
         """Whether the inputs are images, and not features."""
-        inputs = self.inputs
-        return isinstance(inputs, ImageFiles) or (inputs.ndim, inputs.dtype) == (4, torch.uint8)
+        return (self.inputs.ndim, self.inputs.dtype) == (4, torch.uint8)
 
     @property
     def centre_crop(self) -> float:
@@ -116,6 +119,7 @@ class ConceptData:
         label_source: Where the concept labels came from. Every result repeats it.
         image_size: The side, in pixels, that the images are meant to be used at, if any.
             Such images are taken to be framed already, and are not cropped.
+        loaded_with: Options of the loader, for a run to keep among its settings.
     """
 
     name: str
@@ -126,6 +130,7 @@ class ConceptData:
     class_names: tuple[str, ...]
     label_source: str = "given"
     image_size: int | None = None
+    loaded_with: tuple[tuple[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
         names = Names(tuple(self.concept_names), tuple(self.class_names))
@@ -191,7 +196,7 @@ class ConceptData:
 
 
 def inputs_identity(inputs: Tensor | ImageFiles) -> str:
-    return digest(inputs.checksums()) if isinstance(inputs, ImageFiles) else tensor_digest(inputs)
+    return inputs.identity() if isinstance(inputs, ImageFiles) else tensor_digest(inputs)
 
 
 def group_of(concept_name: str) -> str:

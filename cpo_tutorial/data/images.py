@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -13,10 +14,14 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from cpo_tutorial.errors import InputError, Notice
+from cpo_tutorial.files import as_path, digest
 
 # The share of a photograph's shorter side that ImageNet models are usually tested on.
 CENTRE_CROP = 0.875
 MAX_PIXELS = 150_000_000
+
+#: Left, top, right and bottom, in pixels.
+Box = tuple[int, int, int, int]
 
 
 def read_image(path: str | Path, size: int, keep: float = 1.0) -> Tensor:
@@ -31,7 +36,7 @@ def read_image(path: str | Path, size: int, keep: float = 1.0) -> Tensor:
 def open_rgb(path: str | Path) -> Image.Image:
     """An image file the right way up, in 8-bit RGB, with white where it is transparent."""
     try:
-        with Image.open(path) as file:
+        with Image.open(as_path(path)) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, the limit")
             return _as_rgb(ImageOps.exif_transpose(file))
@@ -72,11 +77,20 @@ def as_tensor(image: Image.Image) -> Tensor:
 
 @dataclass(frozen=True, repr=False)
 class ImageFiles:
-    """Image files that index like a uint8 tensor of shape ``(n, 3, size, size)``."""
+    """Image files that index like a uint8 tensor of shape ``(n, 3, size, size)``.
+
+    Attributes:
+        keep: The central square that is read, as a share of an image's shorter side.
+        boxes: If given, each image is cut to its box, and all of that is stretched to a square.
+    """
 
     paths: tuple[Path, ...]
     size: int = 224
     keep: float = CENTRE_CROP
+    boxes: tuple[Box, ...] = ()
+
+    ndim: ClassVar[int] = 4
+    dtype: ClassVar[torch.dtype] = torch.uint8
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -86,36 +100,56 @@ class ImageFiles:
 
     def __getitem__(self, rows: Tensor | slice | int) -> Tensor:
         if isinstance(rows, int):
-            return self._read(self.paths[rows])
+            return as_tensor(self.square(rows))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return torch.stack(list(pool.map(self._read, self.take(rows).paths)))
+            return torch.stack([*map(as_tensor, pool.map(self.square, self._numbers(rows)))])
+
+    def open(self, row: int) -> Image.Image:
+        image = open_rgb(self.paths[row])
+        if not self.boxes:
+            return image
+        left, top, right, bottom = self.boxes[row]  # A few of CUB's overrun their image.
+        if left >= image.width or top >= image.height:
+            raise InputError(f"The box of {self.paths[row]} lies outside it. Restore the image.")
+        return image.crop((left, top, min(right, image.width), min(bottom, image.height)))
+
+    def square(self, row: int) -> Image.Image:
+        if self.boxes:
+            return self.open(row).resize((self.size, self.size), Image.Resampling.BICUBIC)
+        return central_square(self.open(row), self.size, self.keep)
 
     def uncropped(self, rows: Tensor) -> list[Tensor]:
         """The chosen images in their own shapes, for random crops to be cut from."""
-        return [as_tensor(open_rgb(path)) for path in self.take(rows).paths]
+        return [as_tensor(self.open(row)) for row in self._numbers(rows)]
+
+    def framed(self, size: int, whole: bool) -> "ImageFiles":
+        """The same files at another size. Unless ``whole``, their margins are left out."""
+        return replace(self, size=size, keep=1.0 if whole or self.boxes else CENTRE_CROP)
 
     def take(self, rows: Tensor | slice) -> "ImageFiles":
         """The chosen files, still unread."""
-        chosen = torch.arange(len(self))[rows].tolist()
-        return replace(self, paths=tuple(self.paths[row] for row in chosen))
+        chosen = self._numbers(rows)
+        boxes = self.boxes and tuple(self.boxes[row] for row in chosen)
+        return replace(self, paths=tuple(self.paths[row] for row in chosen), boxes=boxes)
 
-    def identity(self) -> list[object]:
-        """Everything that decides the pixels, cheaply: a changed file has a new time."""
-        return [self.size, self.keep, self._versions()]
+    def keys(self) -> list[str]:
+        """For each image, all that decides its pixels, cheaply: a changed file has a new time."""
+        framings = self.boxes or [self.keep] * len(self)
+        return [digest(self.size, *each) for each in zip(framings, self._versions(), strict=True)]
 
-    def checksums(self) -> list[int]:
-        """Slower than ``identity``, and the same for a copy of the files."""
-        return [_checksum(*file) for file in self._versions()]
+    def identity(self) -> str:
+        """Slower than ``keys``, and the same for a copy of the files."""
+        return digest([*(_checksum(*file) for file in self._versions()), *self.boxes])
 
     def _versions(self) -> list[tuple[str, int, int]]:
         try:
-            stats = [(str(path.absolute()), path.stat()) for path in self.paths]
+            stats = [(str(path.resolve()), path.stat()) for path in self.paths]
         except OSError as error:
             raise InputError(f"The image {error.filename} is missing. Restore it.") from error
         return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats]
 
-    def _read(self, path: Path) -> Tensor:
-        return read_image(path, self.size, self.keep)
+    def _numbers(self, rows: Tensor | slice) -> list[int]:
+        return torch.arange(len(self))[rows].tolist()
 
 
 @lru_cache(maxsize=100_000)
@@ -126,8 +160,8 @@ def _checksum(path: str, size: int, modified: int) -> int:
 
 def save_images(images: Tensor, folder: str | Path, suffix: str = ".png") -> ImageFiles:
     """Write uint8 images ``(n, 3, height, width)`` into a new folder, as numbered files."""
-    Path(folder).mkdir(parents=True)
-    paths = tuple(Path(folder, f"{number:05}{suffix}") for number in range(len(images)))
+    as_path(folder).mkdir(parents=True)
+    paths = tuple(as_path(folder) / f"{number:05}{suffix}" for number in range(len(images)))
     for image, path in zip(images, paths, strict=True):
         Image.fromarray(image.permute(1, 2, 0).numpy()).save(path, quality=95)
     return ImageFiles(paths, images.shape[-1], keep=1.0)

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cpo_tutorial.data.images import ImageFiles, central_square, open_rgb
+from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.files import atomic, cache_folder, digest, remove_scratch
 from cpo_tutorial.progress import progress_bar
@@ -50,13 +50,17 @@ class DecodedImages(ImageFiles):
         return [image.permute(2, 0, 1) for image in self._mapped(rows)]
 
     def take(self, rows: Tensor | slice) -> "DecodedImages":
-        return replace(self, paths=super().take(rows).paths, places=self.places[rows])
+        chosen = super().take(rows)
+        return replace(self, paths=chosen.paths, boxes=chosen.boxes, places=self.places[rows])
 
     def _mapped(self, rows: Tensor | slice | int) -> list[Tensor]:
         # The map goes when the batch does, so the process never holds more than a batch.
-        pixels = torch.from_numpy(np.memmap(self.file, np.uint8, mode="c"))
+        # It is read-only because a writable one is charged in full as memory.
+        pixels = np.memmap(self.file, np.uint8, mode="r")
         return [
-            pixels[start : start + height * width * 3].view(height, width, 3)
+            torch.from_numpy(np.array(pixels[start : start + height * width * 3])).view(
+                height, width, 3
+            )
             for start, height, width in self.places[rows].view(-1, 3).tolist()
         ]
 
@@ -67,27 +71,25 @@ def cached_pixels(images: ImageFiles, progress: bool, whole: bool = False) -> De
     Args:
         whole: Keep all of each image, at the scale at which its central square is read.
     """
-    file = cache_folder() / "pixels" / f"{digest(CACHE_VERSION, images.identity(), whole)}.rgb"
+    file = cache_folder() / "pixels" / f"{digest(CACHE_VERSION, images.keys(), whole)}.rgb"
     remove_scratch(file, idle_seconds=120)
     places = _read_places(file, len(images))
     if places is None:
         places = _places(_write(file, images, whole, progress))
     return DecodedImages(
-        images.paths, images.size, images.keep, file=file, places=places, whole=whole
+        images.paths, images.size, images.keep, images.boxes, file=file, places=places, whole=whole
     )
 
 
-def _decode(path: Path, size: int, keep: float, whole: bool) -> Image.Image:
-    image = open_rgb(path)
-    if not whole:
-        return central_square(image, size, keep)
-    scale = min(1, size / keep / min(image.size))
+def _scaled(images: ImageFiles, row: int) -> Image.Image:
+    image = images.open(row)
+    scale = min(1, images.size / images.keep / min(image.size))
     width, height = (round(side * scale) for side in image.size)
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def _write(file: Path, images: ImageFiles, whole: bool, progress: bool) -> np.ndarray:
-    decode = partial(_decode, size=images.size, keep=images.keep, whole=whole)
+    decode = partial(_scaled, images) if whole else images.square
     shapes: list[tuple[int, int]] = []
     try:
         # Not through a map: on a full disk, writing to a mapped page kills the process.
@@ -98,7 +100,7 @@ def _write(file: Path, images: ImageFiles, whole: bool, progress: bool) -> np.nd
             progress_bar(None, "decoding", progress, total=len(images), unit="image") as bar,
         ):
             for start in range(0, len(images), DECODED_AT_ONCE):
-                for image in pool.map(decode, images.paths[start : start + DECODED_AT_ONCE]):
+                for image in pool.map(decode, range(len(images))[start : start + DECODED_AT_ONCE]):
                     out.write(image.tobytes())
                     shapes.append((image.height, image.width))
                     bar.update()

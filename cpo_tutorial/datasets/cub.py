@@ -1,5 +1,6 @@
 """CUB-200-2011 (Wah et al., 2011), read from its raw archive."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.data.images import Box
 from cpo_tutorial.datasets.download import Archive
 from cpo_tutorial.datasets.folders import (
     class_count,
@@ -51,6 +53,7 @@ def load_cub(
     classes: int | None = None,
     labels: str | None = None,
     download: bool = False,
+    boxes: bool = False,
 ) -> ConceptData:
     """CUB with its official test set. A fixed fifth of the rest is for validation.
 
@@ -62,6 +65,7 @@ def load_cub(
             ``"raw"`` keeps each image's own answers. The default is the vote, or with a
             notice the percentages if the per-image answers are absent.
         download: Fetch the archive if the folder is not there.
+        boxes: Cut each photograph to the bird's bounding box, and stretch that to a square.
     """
     if labels is not None:
         check_name("label source", labels, LABEL_SOURCES)
@@ -74,6 +78,8 @@ def load_cub(
     index = index[index["class"] < count]
     paths = [folder / "images" / path for path in index["path"]]
     images = existing_images(paths, _fewer_classes_hint(paths, index))
+    if boxes:
+        images = replace(images, keep=1.0, boxes=_read_boxes(folder, index))
     species = torch.tensor(index["class"].to_numpy())
     training = torch.tensor(index["training"].to_numpy() == 1)
 
@@ -102,6 +108,7 @@ def load_cub(
         concept_names=_concept_names(folder),
         class_names=tuple(name.partition(".")[2].replace("_", " ") for name in names[:count]),
         label_source=labels,
+        loaded_with=(("boxes", boxes),),
     )
 
 
@@ -126,6 +133,15 @@ def read_index(folder: Path) -> pd.DataFrame:
             raise damaged(folder / file, f"it lists {len(table):,} of {len(longest):,} images")
     index = pd.concat([table.set_index("id") for table in lists.values()], axis=1)
     return index.assign(**{"class": index["class"] - 1})
+
+
+def _read_boxes(folder: Path, index: pd.DataFrame) -> tuple[Box, ...]:
+    path, columns = folder / "bounding_boxes.txt", ["id", "left", "top", "width", "height"]
+    table = read_list(path, names=columns, dtype="float64").round().astype(int)
+    table = table.drop_duplicates("id").set_index("id").reindex(index.index, fill_value=0)
+    if (table < (0, 0, 1, 1)).any(axis=None):
+        raise damaged(path, "an image has no box, or an empty one")
+    return tuple((x, y, x + w, y + h) for x, y, w, h in table.to_numpy().tolist())
 
 
 def read_answers(path: Path, image_ids: np.ndarray) -> tuple[Tensor, Tensor]:

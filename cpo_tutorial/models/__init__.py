@@ -2,9 +2,8 @@
 
 from cpo_tutorial.errors import check_name
 from cpo_tutorial.models.base import Architecture, ConceptModel, Prediction
-from cpo_tutorial.models.cbm import CBM, IndependentCBM, SequentialCBM
+from cpo_tutorial.models.cbm import CBM, CoopCBM, IndependentCBM, NoConcepts, SequentialCBM
 from cpo_tutorial.models.cem import CEM
-from cpo_tutorial.models.coop import CoopCBM
 from cpo_tutorial.models.probcbm import ProbCBM, SequentialProbCBM
 from cpo_tutorial.randomness import seeded
 
@@ -18,6 +17,7 @@ MODELS: dict[str, type[ConceptModel]] = {
     "coop": CoopCBM,
     "probcbm": ProbCBM,
     "probcbm_sequential": SequentialProbCBM,
+    "no_concepts": NoConcepts,
 }
 
 

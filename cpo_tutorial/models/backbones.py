@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from cpo_tutorial.devices import layout, on_device
 from cpo_tutorial.errors import InputError
 
 SMALL_CNN = "cnn"
@@ -63,7 +64,6 @@ class TimmBackbone(Backbone):
             )
         self.image_size, self.output = image_size, output
         self.network = _create(name, pretrained, keep_classifier=output == "logits")
-        self.network.to(memory_format=torch.channels_last)
         for statistic in ("mean", "std"):
             values = torch.tensor(getattr(config, statistic)).view(3, 1, 1)
             self.register_buffer(statistic, values, persistent=False)
@@ -101,12 +101,14 @@ class LastStage(Backbone):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.dtype == torch.uint8:
-            inputs = frozen_network(self.name, self.image_size, TRUNK).to(inputs.device)(inputs)
-        feature_map = self.stage(inputs.contiguous(memory_format=torch.channels_last))
+            inputs = on_device(frozen_network(self.name, self.image_size, TRUNK), inputs.device)(
+                inputs
+            )
+        feature_map = self.stage(inputs.contiguous(memory_format=layout(inputs.device)))
         return feature_map if self.output == "map" else self.head(feature_map)
 
 
-class FrozenBackbone(Backbone):
+class HiddenLayer(Backbone):
     """One hidden layer on a frozen network's features, which stands in for fine-tuning.
 
     It trains on cached features. Given images, it fetches the frozen network, which is
@@ -122,7 +124,7 @@ class FrozenBackbone(Backbone):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.ndim == 4 and self.name not in (GIVEN_FEATURES, SMALL_CNN):
-            inputs = frozen_network(self.name, self.image_size).to(inputs.device)(inputs)
+            inputs = on_device(frozen_network(self.name, self.image_size), inputs.device)(inputs)
         if inputs.shape[1:] != (self.hidden.in_features,):
             raise InputError(
                 f"This model takes features of shape (batch, {self.hidden.in_features}), "
@@ -151,9 +153,11 @@ def unit_pixels(images: Tensor, size: int) -> Tensor:
             "Images must be uint8, from 0 to 255, with shape (batch, 3, height, width), "
             f"but got {images.dtype} with shape {tuple(images.shape)}."
         )
-    pixels = images.contiguous(memory_format=torch.channels_last) / 255
+    pixels = images.contiguous(memory_format=layout(images.device)) / 255
     if pixels.shape[2:] == (size, size):
         return pixels
+    if pixels.device.type == "mps":  # Older versions of torch cannot antialias there.
+        return unit_pixels(images.cpu(), size).contiguous().to(images.device)
     return interpolate(pixels, (size, size), mode="bilinear", antialias=True)
 
 

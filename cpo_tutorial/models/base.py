@@ -10,17 +10,29 @@ from cpo_tutorial.data.images import CENTRE_CROP
 from cpo_tutorial.interventions import random_corrections
 from cpo_tutorial.metrics import bernoulli_uncertainty
 from cpo_tutorial.models.backbones import (
+    GIVEN_FEATURES,
+    POOLED,
     SMALL_CNN,
+    TRUNK,
     Backbone,
-    FrozenBackbone,
+    HiddenLayer,
     LastStage,
     SmallCNN,
     TimmBackbone,
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """The settings of a run that its model keeps as they are."""
+
+    last_stage: bool = False
+    auxiliary_weight: float = 5.0
+    embedding_samples: int = 50
+
+
 @dataclass(frozen=True)
-class Architecture:
+class Architecture(ModelOptions):
     """All that is needed to build a model again, its weights aside.
 
     Attributes:
@@ -40,10 +52,14 @@ class Architecture:
     image_size: int = 64
     _: KW_ONLY
     feature_width: int | None = None
-    auxiliary_weight: float = 5.0
-    embedding_samples: int = 50
-    last_stage: bool = False
     centre_crop: float = CENTRE_CROP
+
+    @property
+    def frozen_part(self) -> tuple[str, int, str] | None:
+        """The name, image size and output of the network whose features the model trains on."""
+        if self.backbone == GIVEN_FEATURES or not (self.feature_width or self.last_stage):
+            return None
+        return self.backbone, self.image_size, TRUNK if self.last_stage else POOLED
 
 
 class Encoding(NamedTuple):
@@ -84,8 +100,8 @@ class ConceptModel(nn.Module):
     group_uncertainty: ClassVar[str] = "amax"
     #: Whether uncertainty runs from 0 to 1 by its definition.
     bounded_uncertainty: ClassVar[bool] = True
-    #: Where the model's published recipe differs from ours.
-    recipe_changes: ClassVar[dict[str, Any]] = {}
+    #: Where the model's published settings differ from our defaults.
+    usual_settings: ClassVar[dict[str, Any]] = {}
 
     class_head: nn.Module
 
@@ -145,7 +161,7 @@ class ConceptModel(nn.Module):
 
 def _build_backbone(spec: Architecture, output: str, pretrained: bool) -> Backbone:
     if spec.feature_width is not None:
-        return FrozenBackbone(spec.backbone, spec.image_size, spec.feature_width, output)
+        return HiddenLayer(spec.backbone, spec.image_size, spec.feature_width, output)
     if spec.backbone == SMALL_CNN:
         return SmallCNN(spec.image_size, output)
     kind = LastStage if spec.last_stage else TimmBackbone

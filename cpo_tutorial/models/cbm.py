@@ -1,7 +1,10 @@
-"""The concept bottleneck model (Koh et al., 2020), and its three ways of training."""
+"""The concept bottleneck model (Koh et al., 2020), its ways of training, and a baseline."""
+
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from cpo_tutorial.interventions import intervene
 from cpo_tutorial.models.base import Architecture, ConceptModel, Encoding
@@ -39,3 +42,42 @@ class IndependentCBM(SequentialCBM):
         self, labels: Tensor, rate: float, generator: torch.Generator
     ) -> Tensor:
         return labels
+
+
+class CoopCBM(CBM):
+    """Sheth and Ebrahimi Kahou (2023): in training, the features also predict the class."""
+
+    title = "Coop-CBM-{loss}"
+
+    def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
+        super().__init__(architecture, pretrained)
+        self.auxiliary_head = nn.Linear(self.backbone.width, self.classes)
+
+    @classmethod
+    def method_name(cls, loss: str, randint: bool) -> str:
+        return super().method_name(loss, randint).replace("-BCE", "")  # As published, with BCE.
+
+    def extra_loss(self, encoding: Encoding, classes: Tensor | None) -> Tensor | None:
+        if classes is None:
+            return None
+        (features,) = encoding.hidden
+        direct_loss = cross_entropy(self.auxiliary_head(features), classes)
+        return self.architecture.auxiliary_weight * direct_loss
+
+
+class NoConcepts(ConceptModel):
+    """The baseline: features straight to the classes. Every concept stays at even odds."""
+
+    title = "No concepts"
+    usual_settings: ClassVar[dict[str, Any]] = {"loss": "bce", "randint": 0.0}
+
+    def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
+        super().__init__(architecture, pretrained)
+        self.class_head = nn.Linear(self.backbone.width, self.classes)
+
+    def encode(self, inputs: Tensor, generator: torch.Generator | None = None) -> Encoding:
+        features = self.backbone(inputs)
+        return Encoding(features.new_zeros(len(features), self.concepts), (features,))
+
+    def classify(self, encoding: Encoding, corrections: Tensor | None = None) -> Tensor:
+        return self.class_head(*encoding.hidden)

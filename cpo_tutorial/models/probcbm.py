@@ -27,7 +27,7 @@ class ProbCBM(ConceptModel):
     reads = "map"
     group_uncertainty = "mean"
     bounded_uncertainty = False
-    recipe_changes: ClassVar[dict[str, Any]] = {"loss": "bce", "randint": 0.5}
+    usual_settings: ClassVar[dict[str, Any]] = {"loss": "bce", "randint": 0.5}
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__(architecture, pretrained)
@@ -168,6 +168,14 @@ class AnchorClassifier(nn.Module):
         self.scale = nn.Parameter(torch.tensor(5.0))
 
     def forward(self, draws: Tensor) -> Tensor:
-        distance = torch.cdist(self.project(draws), self.anchors) / math.sqrt(CLASS_EMBEDDING)
+        distance = _distances(self.project(draws), self.anchors) / math.sqrt(CLASS_EMBEDDING)
         log_probs = (-self.scale * distance).log_softmax(-1)
         return log_probs.logsumexp(1) - math.log(draws.shape[1])
+
+
+def _distances(points: Tensor, anchors: Tensor) -> Tensor:
+    if points.device.type != "mps":
+        return torch.cdist(points, anchors)
+    # Older versions of torch have no gradient for cdist there.
+    squares = (points**2).sum(-1, keepdim=True) - 2 * points @ anchors.T + (anchors**2).sum(-1)
+    return squares.clamp(min=1e-12).sqrt()

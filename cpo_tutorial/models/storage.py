@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import atomic, read_json, write_json
+from cpo_tutorial.files import as_json, as_path, read_json, write_files
 from cpo_tutorial.models import Architecture, ConceptModel, build_model
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
@@ -15,20 +15,22 @@ DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 def save_model(model: ConceptModel, folder: str | Path, *, overwrite: bool = False) -> None:
     """Write a model into ``folder``. One that is already there is kept, unless ``overwrite``."""
-    folder = Path(folder)
+    folder = as_path(folder)
     if not overwrite and any((folder / name).exists() for name in (DESCRIPTION, WEIGHTS)):
         raise InputError(
             f"{folder} already holds a model. Choose another folder, or pass overwrite=True."
         )
+    write_files({folder / name: content for name, content in model_files(model).items()})
+
+
+def model_files(model: ConceptModel) -> dict[str, bytes]:
     weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-    with atomic(folder / WEIGHTS) as scratch:
-        scratch.write_bytes(save(weights))
-    write_json(folder / DESCRIPTION, asdict(model.architecture))
+    return {WEIGHTS: save(weights), DESCRIPTION: as_json(asdict(model.architecture))}
 
 
 def load_model(folder: str | Path) -> ConceptModel:
     """Read a model that ``save_model`` or ``cpo-tutorial train`` wrote, ready to predict."""
-    folder = Path(folder)
+    folder = as_path(folder)
     fields = read_json(folder / DESCRIPTION)
     try:
         for names in ("concept_names", "class_names"):

@@ -24,7 +24,7 @@ __all__ = [
 
 FOLDER = Path(__file__).parent
 #: Experiments for a GPU, which come with no results.
-RECIPES = FOLDER / "recipes"
+FOR_GPUS = FOLDER / "for_gpus"
 
 
 def experiment_names() -> list[str]:
@@ -32,8 +32,8 @@ def experiment_names() -> list[str]:
 
 
 def experiment_path(name: str) -> Path:
-    """The experiment file behind a recorded result, or that of a recipe for a GPU."""
-    paths = {path.stem: path for each in (FOLDER, RECIPES) for path in sorted(each.glob("*.toml"))}
+    """The experiment file behind a recorded result, or that of an experiment for a GPU."""
+    paths = {path.stem: path for each in (FOLDER, FOR_GPUS) for path in sorted(each.glob("*.toml"))}
     check_name("recorded experiment", name, paths)
     return paths[name]
 

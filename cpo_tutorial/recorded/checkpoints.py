@@ -17,7 +17,7 @@ __all__ = ["toy_models"]
 
 FOLDER = Path(__file__).parent / "toy_models"
 #: Each model's folder and settings. The rest are the defaults: clean labels, and seed 0.
-RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
+TOY_MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "CBM-BCE": ("cbm_bce", {"loss": "bce", "randint": 0}),
     "CBM-BCE + RandInt": ("cbm_bce_randint", {"loss": "bce"}),
     "CBM-CPO": ("cbm_cpo", {"loss": "cpo"}),
@@ -27,11 +27,11 @@ RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
 
 def toy_models() -> dict[str, ConceptModel]:
     """Four models trained on the toy birds, by the name of their method."""
-    return {name: load_model(FOLDER / folder) for name, (folder, _) in RECIPES.items()}
+    return {name: load_model(FOLDER / folder) for name, (folder, _) in TOY_MODELS.items()}
 
 
 def train_again(out: Path) -> None:
-    for name, (folder, settings) in RECIPES.items():
+    for name, (folder, settings) in TOY_MODELS.items():
         result = run("birds", **settings)
         # Half precision halves the files, and is what a web page is given anyway.
         save_model(result.model.half(), out / folder, overwrite=True)

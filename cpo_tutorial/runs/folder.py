@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.devices import best_device
+from cpo_tutorial.devices import best_device, on_device
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import atomic, read_json, write_json
+from cpo_tutorial.files import as_json, as_path, claimed, read_json, write_files
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.models.storage import DESCRIPTION, WEIGHTS, load_model, save_model
+from cpo_tutorial.models.storage import DESCRIPTION, WEIGHTS, load_model, model_files
 from cpo_tutorial.runs.provenance import provenance
-from cpo_tutorial.runs.settings import Settings, make_settings
+from cpo_tutorial.runs.settings import Settings
 
 METRICS, SETTINGS, HISTORY = "metrics.json", "settings.json", "history.csv"
 
@@ -42,32 +42,32 @@ class Run:
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the model, the settings, the history and the metrics into ``folder``."""
-        folder = Path(folder)
-        if not overwrite:
-            check_unused(folder, "overwrite=True")
-        # The metrics go last, so that their presence vouches for the rest.
-        (folder / METRICS).unlink(missing_ok=True)
-        save_model(self.model, folder, overwrite=True)
-        write_json(folder / SETTINGS, self.settings.as_dict())
-        with atomic(folder / HISTORY) as scratch:
-            self.history.to_csv(scratch, index=False)
-        origin = {"data_identity": self.data.identity()} | provenance()
-        write_json(folder / METRICS, origin | self.metrics)
+        with claimed(folder := as_path(folder)):
+            if not overwrite:
+                check_unused(folder, "overwrite=True")
+            write_run(self, folder)
+
+
+def write_run(run: Run, folder: Path) -> None:
+    origin = {"data_identity": run.data.identity()} | provenance()
+    files = model_files(run.model) | {
+        SETTINGS: as_json(run.settings.as_dict()),
+        HISTORY: run.history.to_csv(index=False).encode(),
+        METRICS: as_json(origin | run.metrics),
+    }
+    write_files({folder / name: content for name, content in files.items()})
 
 
 def read_run(folder: Path, data: ConceptData, settings: Settings) -> Run:
     """The run in ``folder``, which must have been made of this data and these settings."""
     metrics = read_json(folder / METRICS)
-    if read_settings(folder) != settings or metrics.get("data_identity") != data.identity():
+    stored = read_json(folder / SETTINGS) | {"images or labels": metrics.get("data_identity")}
+    if changes := settings.identity(data.identity()).differences(stored):
         raise InputError(
-            f"{folder} already holds a result, from other settings or data. Choose another folder."
+            f"{folder} already holds a result, of another run ({changes}). Choose another folder."
         )
-    model = load_model(folder).to(best_device())
+    model = on_device(load_model(folder), best_device())
     return Run(settings, data, model, pd.read_csv(folder / HISTORY), metrics)
-
-
-def read_settings(folder: Path) -> Settings:
-    return make_settings(**read_json(folder / SETTINGS))
 
 
 def check_unused(folder: Path, how_to_replace: str = "") -> None:

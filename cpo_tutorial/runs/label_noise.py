@@ -1,14 +1,17 @@
 """The labels that a run trains on: noised, and perhaps repaired."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from cpo_tutorial.audit.labels import kept_repair
+from safetensors.torch import load, save
+
+from cpo_tutorial.audit import repair
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.errors import InputError, check_name
+from cpo_tutorial.files import FORMAT_VERSION, write_files
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
 from cpo_tutorial.randomness import stream
 from cpo_tutorial.runs.settings import NOISE_KINDS, Settings
+from cpo_tutorial.training.checkpoint import Checkpoint
 
 
 def add_noise(
@@ -48,13 +51,22 @@ def add_noise(
     return replace(data, train=noised(data.train, "train"), val=val)
 
 
-def with_noise(data: ConceptData, settings: Settings, folder: Path | None = None) -> ConceptData:
-    """Noise and then repair, as far as the settings ask. A repair is kept in ``folder``."""
-    noisy = add_noise(
-        data,
-        settings.noise,
-        kind=settings.noise_kind,
-        seed=settings.seed,
-        validation=settings.noisy_validation,
-    )
-    return kept_repair(noisy, settings.audit_backbone, folder) if settings.repair else noisy
+def with_noise(
+    data: ConceptData, settings: Settings, checkpoint: Checkpoint | None = None
+) -> ConceptData:
+    """Noise and then repair, as far as the settings ask."""
+    kind, validation = settings.noise_kind, settings.noisy_validation
+    data = add_noise(data, settings.noise, kind=kind, seed=settings.seed, validation=validation)
+    if not settings.repair:
+        return data
+    # On a GPU a repair would not come out the same twice, so it is kept with the run.
+    path = checkpoint and checkpoint.folder / f"repaired-{data.identity()}.safetensors"
+    if path and path.exists():
+        labels = load(path.read_bytes())
+        train, val = (replace(data.splits[n], concepts=labels[n]) for n in ("train", "val"))
+        return replace(data, train=train, val=val)
+    data, _ = repair(data, backbone=settings.audit_backbone, progress=False)
+    if path:
+        labels = {"train": data.train.concepts.clone(), "val": data.val.concepts.clone()}
+        write_files({path: save(labels, {"format_version": str(FORMAT_VERSION)})})
+    return data

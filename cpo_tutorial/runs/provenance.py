@@ -9,6 +9,8 @@ from pathlib import Path
 
 import torch
 
+from cpo_tutorial.devices import best_device
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -23,9 +25,9 @@ def provenance() -> dict[str, str]:
 
 
 def _hardware() -> str:
-    if torch.cuda.is_available():
+    if best_device().type == "cuda":
         return torch.cuda.get_device_name()
-    if torch.backends.mps.is_available():
+    if best_device().type == "mps":
         return "Apple GPU"
     name = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):

@@ -4,20 +4,32 @@ The same names are the keywords of ``run``, the keys of an experiment file, and 
 results table. The command line has the commoner ones, with hyphens.
 """
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
+from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
+from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.errors import InputError, check_name, check_positive, check_probability
-from cpo_tutorial.models import MODELS
-from cpo_tutorial.models.backbones import GIVEN_FEATURES, PHOTO_BACKBONE, SMALL_CNN
+from cpo_tutorial.models import MODELS, Architecture
+from cpo_tutorial.models.backbones import GIVEN_FEATURES, PHOTO_BACKBONE, POOLED, SMALL_CNN, TRUNK
+from cpo_tutorial.models.base import ModelOptions
+from cpo_tutorial.tables.reader import TABLE_OPTIONS
+from cpo_tutorial.training.identity import RunIdentity
 from cpo_tutorial.training.recipe import Recipe
 
 NOISE_KINDS = ("uniform", "certainty", "group")
+LOADER_SETTINGS = ("classes", "labels", "individual", "boxes", *TABLE_OPTIONS)
+#: The settings that decide a run's inputs and its labels before any noise.
+DATA_SETTINGS = (
+    *("data", *LOADER_SETTINGS, "hidden_groups"),
+    *("backbone", "finetune", "last_stage", "image_size", "augment", "precision"),
+)
 
-# How the recipe for a pretrained backbone differs from the small CNN's.
-FROZEN_RECIPE = {
+# How the defaults for a pretrained backbone differ from the small CNN's.
+WHEN_FROZEN = {
     "concept_weight": 10.0,
     "optimizer": "sgd",
     "learning_rate": 0.1,
@@ -25,7 +37,7 @@ FROZEN_RECIPE = {
     "batch_size": 128,
     "epochs": 200,
 }
-FINETUNE_RECIPE = {
+WHEN_FINETUNED = {
     "learning_rate": 0.01,
     "backbone_rate_factor": 0.1,
     "batch_size": 32,
@@ -35,12 +47,13 @@ FINETUNE_RECIPE = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Recipe):
-    """A recipe, with the data, the noise and the model that it is used on.
+class Settings(ModelOptions, Recipe):
+    """A recipe and a model's options, with the data and the noise that they are used on.
 
     Attributes:
         data: ``"birds"``, ``"cub"``, ``"awa2"``, ``"celeba"``, or the path of a table.
-        classes, labels, individual: Passed to the data set's loader, if they are set.
+        classes, labels, individual, boxes: Passed to the data set's loader, if they are set.
+        image_column, class_column, split_column, ignore_columns, sheet: As in ``load_table``.
         hidden_groups: Concept groups to leave out, so that concepts cannot tell the class.
         noise: The rate of ``"uniform"`` or ``"group"`` noise.
         noise_kind: One of those, or ``"certainty"``, which has its own rates.
@@ -49,15 +62,20 @@ class Settings(Recipe):
         backbone: ``"cnn"``, the name of a timm model, or ``"features"`` for inputs that are.
         finetune: Whether a timm backbone is trained. Otherwise its features are cached.
         pretrained: With ``finetune``, whether to start from the published weights.
-        last_stage: With ``finetune``, train only a ResNet's last stage, on cached maps.
         image_size: In pixels. The default is the data set's, or else the backbone's.
-        auxiliary_weight, embedding_samples: As in ``Architecture``.
     """
 
-    data: str = "birds"
+    # A run knows its data by their content, so where they are found is not compared.
+    data: str = field(default="birds", compare=False)
+    image_column: str = field(default="image", compare=False)
+    class_column: str = field(default="class", compare=False)
+    split_column: str | None = field(default=None, compare=False)
+    ignore_columns: tuple[str, ...] = field(default=(), compare=False)
+    sheet: str | None = field(default=None, compare=False)
     classes: int | None = None
     labels: str | None = None
     individual: float | None = None
+    boxes: bool = False
     hidden_groups: tuple[str, ...] = ()
     noise: float = 0.0
     noise_kind: str = "uniform"
@@ -67,10 +85,7 @@ class Settings(Recipe):
     backbone: str = SMALL_CNN
     finetune: bool = False
     pretrained: bool = True
-    last_stage: bool = False
     image_size: int | None = None
-    auxiliary_weight: float = 5.0
-    embedding_samples: int = 50
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -99,6 +114,11 @@ class Settings(Recipe):
         return self.backbone != SMALL_CNN and not self.finetune
 
     @property
+    def cached_output(self) -> str | None:
+        """What the part of the backbone that never trains gives, if there is such a part."""
+        return POOLED if self.frozen else TRUNK if self.last_stage else None
+
+    @property
     def audit_backbone(self) -> str:
         """What describes the images to a repair: the run's own backbone, if it is pretrained."""
         return self.backbone if self.pretrained else SMALL_CNN
@@ -108,6 +128,22 @@ class Settings(Recipe):
         """The book's name for this model, loss and use of RandInt."""
         name = MODELS[self.model].method_name(self.loss, bool(self.randint))
         return f"Repair, then {name}" if self.repair else name
+
+    def architecture(self, data: ConceptData) -> Architecture:
+        """The model for data that have been prepared by these settings."""
+        return Architecture(
+            self.model,
+            data.concept_names,
+            data.class_names,
+            self.backbone,
+            data.image_size or 64,
+            feature_width=data.train.inputs[:1].shape[1] if self.frozen else None,
+            centre_crop=data.test.centre_crop,
+            **{each.name: getattr(self, each.name) for each in fields(ModelOptions)},
+        )
+
+    def identity(self, data_identity: str) -> RunIdentity:
+        return RunIdentity(self.as_dict() | {"images or labels": data_identity}, Settings)
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -121,29 +157,41 @@ def as_cells(values: dict[str, Any]) -> dict[str, Any]:
     return {k: ", ".join(v) if isinstance(v, tuple) else v for k, v in values.items()}
 
 
-SETTING_NAMES = tuple(field.name for field in fields(Settings))
+SETTING_NAMES = tuple(each.name for each in fields(Settings))
+_types = cache(get_type_hints)
 
 
-def make_settings(**given: Any) -> Settings:
-    """Check the given settings, and fill in the rest to suit the backbone and the model."""
+def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Settings:
+    """Check the given settings, and fill in the rest. Every default is chosen here.
+
+    They follow from the data, then from the backbone, then from the model.
+    """
+    if loaded:
+        given = {"data": loaded.name, **dict(loaded.loaded_with)} | given
     given = {name: checked(name, value) for name, value in given.items()}
-    drawn = given.get("data", "birds") == "birds" and not given.get("finetune")
-    backbone = given.get("backbone", SMALL_CNN if drawn else PHOTO_BACKBONE)
-    defaults: dict[str, Any] = {"backbone": backbone}
-    if backbone != SMALL_CNN:
-        defaults |= FINETUNE_RECIPE if given.get("finetune") else FROZEN_RECIPE
+    inputs = loaded.train.inputs if loaded else None
+    if inputs is None:
+        photographs = given.get("data", "birds") != "birds"
+    else:
+        photographs = isinstance(inputs, ImageFiles)
+    in_memory = GIVEN_FEATURES if inputs is not None and inputs.ndim == 2 else SMALL_CNN
+    usual = PHOTO_BACKBONE if photographs or given.get("finetune") else in_memory
+    defaults: dict[str, Any] = {"backbone": given.get("backbone", usual)}
+    if defaults["backbone"] != SMALL_CNN:
+        defaults |= WHEN_FINETUNED if given.get("finetune") else WHEN_FROZEN
     if given.get("last_stage"):
         defaults["augment"] = False
     if given.get("model") in MODELS:
-        defaults |= MODELS[given["model"]].recipe_changes
+        defaults |= MODELS[given["model"]].usual_settings
     return Settings(**defaults | given)
 
 
 def checked(name: str, value: Any) -> Any:
     """A value as its setting's own type, so that 1 and 1.0 name the same run."""
-    hints = get_type_hints(Settings)
+    hints = _types(Settings)
     check_name("setting", name, hints)
     if hints[name] == tuple[str, ...]:
+        value = [value] if isinstance(value, str) else value
         if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
             return tuple(value)
         raise InputError(f"{name} must be a list of names, not {value!r}.")

@@ -1,24 +1,23 @@
 """One run, from settings to scores: load → add noise → train → predict → measure."""
 
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.devices import best_device
-from cpo_tutorial.errors import Notice
+from cpo_tutorial.devices import best_device, on_device
+from cpo_tutorial.errors import notice
 from cpo_tutorial.evaluation import evaluate
-from cpo_tutorial.files import check_writable
-from cpo_tutorial.models import Architecture, ConceptModel, build_model
-from cpo_tutorial.runs.folder import METRICS, Run, check_unused, read_run
+from cpo_tutorial.files import claimed
+from cpo_tutorial.models import ConceptModel, build_model
+from cpo_tutorial.runs.folder import METRICS, Run, check_unused, read_run, write_run
 from cpo_tutorial.runs.inputs import Data, settle
 from cpo_tutorial.runs.label_noise import with_noise
 from cpo_tutorial.runs.settings import Settings
-from cpo_tutorial.training.checkpoint import CHECKPOINT
-from cpo_tutorial.training.fit import fit
+from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.training.fit import Stage, train_stages
 
 
 def run(
@@ -27,6 +26,7 @@ def run(
     root: str | Path | None = None,
     download: bool = False,
     out: str | Path | None = None,
+    checkpoint_minutes: float = 0.0,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -38,6 +38,7 @@ def run(
         download: Whether to fetch it if it is not there.
         out: A folder for a checkpoint after each epoch, and then for the result. Given the
             same settings and folder again, a stopped run resumes, and a finished one is read.
+        checkpoint_minutes: The least time between two checkpoints.
         progress: Whether to show progress bars.
         settings: Any of the settings, such as ``loss="bce"`` or ``noise=0.3``.
 
@@ -48,35 +49,44 @@ def run(
     """
     chosen, prepared = settle(data, settings, root, download, progress)
     if out is None:
-        return scored_run(prepared, chosen, progress)
-    folder = Path(out)
-    if (folder / METRICS).exists():
-        result = read_run(folder, with_noise(prepared, chosen, folder), chosen)
-        warnings.warn(f"This run had finished. It is read from {folder}.", Notice, stacklevel=2)
+        return scored_run(prepared, chosen, None, progress)
+    checkpoint = Checkpoint(out, checkpoint_minutes)
+    if (checkpoint.folder / METRICS).exists():
+        result = read_run(checkpoint.folder, with_noise(prepared, chosen, checkpoint), chosen)
+        notice(f"This run had finished. It is read from {checkpoint.folder}.")
         return result
-    if not (folder / CHECKPOINT).exists():
-        check_unused(folder)
-    return run_into(folder, prepared, chosen, progress)
+    return kept_run(prepared, chosen, checkpoint, progress)
 
 
-def run_into(folder: Path, prepared: ConceptData, settings: Settings, progress: bool) -> Run:
-    """Train with a checkpoint in ``folder``, and then put the result in its place."""
-    check_writable(folder)
-    result = scored_run(prepared, settings, progress, checkpoint=folder)
-    result.save(folder, overwrite=True)
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+def kept_run(
+    prepared: ConceptData,
+    settings: Settings,
+    checkpoint: Checkpoint,
+    progress: bool,
+    overwrite: bool = False,
+) -> Run:
+    """Train with a checkpoint, and then put the result in its place."""
+    with claimed(checkpoint.folder):
+        if overwrite:
+            checkpoint.path.unlink(missing_ok=True)
+        elif not checkpoint.path.exists():
+            check_unused(checkpoint.folder)
+        result = scored_run(prepared, settings, checkpoint, progress)
+        write_run(result, checkpoint.folder)
+        checkpoint.path.unlink(missing_ok=True)
     return result
 
 
 def scored_run(
-    prepared: ConceptData, settings: Settings, progress: bool, checkpoint: Path | None = None
+    prepared: ConceptData, settings: Settings, checkpoint: Checkpoint | None, progress: bool
 ) -> Run:
     start = time.perf_counter()
     data = with_noise(prepared, settings, checkpoint)
-    model, history = train(data, settings, progress, checkpoint)
+    stage = train(data, settings, checkpoint, progress)
+    model, history = stage.model, pd.DataFrame(stage.history())
     metrics = {
-        **evaluate(model, data.test),
-        "val_score": best_score(history),
+        **evaluate(model, data.test, precision=settings.precision),
+        "val_score": stage.rows[stage.best_epoch - 1]["val_score"],
         "epochs_run": len(history),
         "seconds": round(time.perf_counter() - start, 2),
         "parameters": sum(weight.numel() for weight in model.parameters()),
@@ -86,30 +96,16 @@ def scored_run(
 
 
 def train(
-    data: ConceptData, settings: Settings, progress: bool, checkpoint: Path | None = None
-) -> tuple[ConceptModel, pd.DataFrame]:
+    data: ConceptData,
+    settings: Settings,
+    checkpoint: Checkpoint | None = None,
+    progress: bool = False,
+) -> Stage:
     model = new_model(data, settings)
-    seed = settings.seed
-    return model, fit(model, data, settings, seed=seed, checkpoint=checkpoint, progress=progress)
+    return train_stages(model, data, settings, settings.seed, checkpoint, progress)
 
 
 def new_model(data: ConceptData, settings: Settings) -> ConceptModel:
-    architecture = Architecture(
-        model=settings.model,
-        concept_names=data.concept_names,
-        class_names=data.class_names,
-        backbone=settings.backbone,
-        image_size=data.image_size or 64,
-        feature_width=data.train.inputs[:1].shape[1] if settings.frozen else None,
-        auxiliary_weight=settings.auxiliary_weight,
-        embedding_samples=settings.embedding_samples,
-        last_stage=settings.last_stage,
-        centre_crop=data.test.centre_crop,
-    )
+    architecture = settings.architecture(data)
     model = build_model(architecture, seed=settings.seed, pretrained=settings.pretrained)
-    return model.to(best_device())
-
-
-def best_score(history: pd.DataFrame) -> float:
-    """The validation score of the weights that were kept."""
-    return float(history.loc[history["best"], "val_score"].iloc[-1])
+    return on_device(model, best_device())

@@ -1,5 +1,6 @@
 """How long a run will take, from its first steps."""
 
+import math
 import time
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
@@ -10,8 +11,7 @@ from cpo_tutorial.evaluation import BATCH
 from cpo_tutorial.randomness import seeded
 from cpo_tutorial.runs.inputs import Data, settle
 from cpo_tutorial.runs.single_run import new_model
-from cpo_tutorial.training.batches import batch_count, batches
-from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.training.fit import Stage
 from cpo_tutorial.training.objective import Objective
 
 WARM_UP_STEPS, TIMED_STEPS = 3, 8
@@ -51,7 +51,7 @@ def estimate_time(
     chosen, prepared = settle(data, settings, root, download, progress)
     model, train = new_model(prepared, chosen), prepared.train
     stage = Stage(Objective(model.stages[0], model, chosen, train, None), chosen.seed)
-    endless = chain.from_iterable(batches(train, model, chosen, stage.random) for _ in repeat(0))
+    endless = chain.from_iterable(stage.batches(train) for _ in repeat(0))
     sample = prepared.val.take(slice(2 * BATCH))
     with seeded(chosen.seed, "dropout"):
         stage.train_on(islice(endless, WARM_UP_STEPS))
@@ -61,7 +61,7 @@ def estimate_time(
         trained = time.perf_counter()
         stage.validate(sample)
     validation = (time.perf_counter() - trained) * len(prepared.val) / len(sample)
-    training = (trained - start) * batch_count(train, chosen) / TIMED_STEPS
+    training = (trained - start) * math.ceil(len(train) / chosen.batch_size) / TIMED_STEPS
     device = f"{model.device.type} in {str(stage.optimiser.dtype).removeprefix('torch.')}"
     return Estimate(training + validation, chosen.epochs * len(model.stages), device)
 

@@ -51,6 +51,8 @@ def lost_to_crops(data: ConceptData, *, seed: int = 0) -> pd.DataFrame:
         For each ``min_area`` of the crop and each ``part``: how many ``positive`` labels it
         has, how many of them were ``hidden`` before the crop, and how many are ``cut``.
     """
+    if getattr(data.train.inputs, "boxes", ()):
+        raise InputError("CUB's parts are marked on whole photographs. Leave boxes out.")
     if data.train.masks is not None:
         points, members, aspect = _toy_parts(data, data.train.masks)
     elif data.name == "cub" and isinstance(data.train.inputs, ImageFiles):

@@ -13,7 +13,8 @@ from cpo_tutorial.errors import check_positive
 from cpo_tutorial.losses import bce_loss, cpo_loss
 from cpo_tutorial.randomness import stream
 from cpo_tutorial.runs.inputs import settle
-from cpo_tutorial.runs.label_noise import add_noise
+from cpo_tutorial.runs.label_noise import with_noise
+from cpo_tutorial.runs.settings import Settings
 from cpo_tutorial.runs.single_run import new_model
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
@@ -44,16 +45,26 @@ def gradients_under_noise(
     """
     check_positive("steps", steps)
     check_positive("every", every)
-    settings, clean = settle(data, {"seed": seed})
-    noisy = add_noise(clean, noise, seed=seed)
+    settings, clean = settle(data, {"seed": seed, "noise": noise})
+    return compare_gradients(clean, settings, steps, every)
+
+
+def compare_gradients(
+    clean: ConceptData, settings: Settings, steps: int, every: int
+) -> pd.DataFrame:
+    """The same, for any model and kind of noise."""
+    noise, seed, noisy = settings.noise, settings.seed, with_noise(clean, settings)
     model = new_model(clean, settings).train()
+    model.check_loss("cpo")
     weights = [w for name, w in model.named_parameters() if not name.startswith("class_head")]
     optimizer = torch.optim.Adam(weights, lr=0.01)
     batches, draws = stream(seed, "batches"), stream(seed, "draws")
 
     def gradient(method: str, logits: Tensor, labels: Tensor, step: int) -> Tensor:
         loss = LOSSES[method](logits, labels, generator=stream(seed, f"step {step}"))
-        parts = torch.autograd.grad(loss / labels.numel(), weights, retain_graph=True)
+        parts = torch.autograd.grad(
+            loss / labels.numel(), weights, retain_graph=True, materialize_grads=True
+        )
         return torch.cat([part.flatten() for part in parts])
 
     rows = []

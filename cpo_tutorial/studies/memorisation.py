@@ -1,15 +1,19 @@
 """Does a model learn the wrong labels by heart? Only injected noise lets us ask."""
 
+from functools import partial
+
 import pandas as pd
+import torch
 
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.evaluation import predict
+from cpo_tutorial.evaluation import batch_slices, evaluating, predict
+from cpo_tutorial.metrics import concept_auc, concept_balanced_accuracy, task_accuracy
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.runs.label_noise import with_noise
 from cpo_tutorial.runs.settings import Settings
 from cpo_tutorial.runs.single_run import new_model
-from cpo_tutorial.training.fit import fit
+from cpo_tutorial.training.fit import Stage, fit
 
 
 def memorisation_history(clean: ConceptData, settings: Settings) -> pd.DataFrame:
@@ -19,17 +23,52 @@ def memorisation_history(clean: ConceptData, settings: Settings) -> pd.DataFrame
         The history, with the share among the ``flipped`` and the ``unflipped`` training labels.
     """
     data = with_noise(clean, settings)
-    labels = data.train.concepts
-    unflipped, flipped = labels == clean.train.concepts, labels == 1 - clean.train.concepts
-    if not flipped.any():
+    if not (data.train.concepts == 1 - clean.train.concepts).any():
         raise InputError("No label was flipped, so none can be memorised. Set a noise rate.")
+    model, watch = new_model(data, settings), partial(repeated, data=data, clean=clean)
+    return fit(model, data, settings, seed=settings.seed, watch=watch, progress=False)
 
-    def repeated(model: ConceptModel) -> dict[str, float]:
-        agrees = ((predict(model, data.train.inputs).concept_logits > 0) == labels).float()
-        return {
-            "flipped": agrees[flipped].mean().item(),
-            "unflipped": agrees[unflipped].mean().item(),
-        }
 
-    model = new_model(data, settings)
-    return fit(model, data, settings, seed=settings.seed, watch=repeated, progress=False)
+def repeated(model: ConceptModel, data: ConceptData, clean: ConceptData) -> dict[str, float]:
+    """The shares of the flipped and of the unflipped training labels that the model repeats."""
+    labels, truth = data.train.concepts, clean.train.concepts
+    agrees = ((predict(model, data.train.inputs).concept_logits > 0) == labels).float()
+    return {
+        "flipped": agrees[labels == 1 - truth].mean().item(),
+        "unflipped": agrees[labels == truth].mean().item(),
+    }
+
+
+def best_and_last(stage: Stage, data: ConceptData, clean: ConceptData) -> pd.DataFrame:
+    """A finished run's scores with the ``weights`` of its best epoch, and with those of its last.
+
+    ``rounded_accuracy`` is through concepts rounded to 0 and 1. What the plain accuracy has
+    beyond it was carried by the probabilities' exact values, past the concepts' meaning.
+    """
+    model, test, rows = stage.model, data.test, []
+    for name, weights, epoch in [
+        ("best", stage.best_weights, stage.best_epoch),
+        ("last", stage.last_weights, len(stage.rows)),
+    ]:
+        model.load_state_dict(weights)
+        with evaluating(model):
+            parts = []
+            for batch in batch_slices(test.inputs):
+                seen = model.encode(test.inputs[batch].to(model.device))
+                shown = None, test.concepts[batch].to(model.device), (seen.logits > 0).float()
+                parts.append([seen.logits, *(model.classify(seen, each) for each in shown)])
+        logits, plain, corrected, rounded = (torch.cat(p).cpu() for p in zip(*parts, strict=True))
+        rows.append(
+            {
+                "weights": name,
+                "epoch": epoch,
+                "task_accuracy": task_accuracy(plain, test.classes),
+                "concept_auc": concept_auc(logits, test.concepts),
+                "concept_balanced_accuracy": concept_balanced_accuracy(logits, test.concepts),
+                "corrected_accuracy": task_accuracy(corrected, test.classes),
+                "rounded_accuracy": task_accuracy(rounded, test.classes),
+                **repeated(model, data, clean),
+                **{key: stage.rows[epoch - 1][key] for key in ("val_task_accuracy", "val_score")},
+            }
+        )
+    return pd.DataFrame(rows)

@@ -17,7 +17,7 @@ from cpo_tutorial.runs.single_run import train
 from cpo_tutorial.training.fit import fit
 
 ROUNDS = 4
-#: Each way of updating: its loss, and whether the previous checkpoint is the prior.
+#: Each way of updating: its loss, and whether the model so far is the prior.
 UPDATES = {"BCE": ("bce", False), "CPO": ("cpo", False), "CPO + prior": ("cpo", True)}
 
 
@@ -44,12 +44,12 @@ def stream_updates(
         check_name("update", update, UPDATES)
     if not all(0 < share <= 1 for share in shares):
         raise InputError(f"A share of the groups is above 0 and at most 1, unlike {shares}.")
-    start, _ = train(first_round(data, settings.seed), settings, progress=False)
+    start = train(first_round(data, settings.seed), settings).model
     at_start = predict(start, data.test.inputs).concept_probs
     rows = []
     for share in shares:
         for update in updates:
-            for number, model in enumerate(_checkpoints(start, data, settings, update, share), 1):
+            for number, model in enumerate(_updated(start, data, settings, update, share), 1):
                 drift = (predict(model, data.test.inputs).concept_probs - at_start).abs().mean()
                 row = {"update": update, "share": share, "round": number, "drift": drift.item()}
                 rows.append(row | evaluate(model, data.test))
@@ -60,7 +60,7 @@ def first_round(data: ConceptData, seed: int) -> ConceptData:
     return replace(data, train=_rounds(data.train, seed)[0])
 
 
-def _checkpoints(
+def _updated(
     model: ConceptModel, data: ConceptData, settings: Settings, update: str, share: float
 ) -> Iterator[ConceptModel]:
     loss, use_prior = UPDATES[update]

@@ -86,6 +86,11 @@ def compare(runs: pd.DataFrame, rule: Rule, *, at: str | Sequence[str] = "noise"
     return pd.DataFrame(rows)
 
 
+def tuned(runs: pd.DataFrame, within: Sequence[str] = ("noise", "weights")) -> pd.DataFrame:
+    """Of a grid, the run of each method and seed that validates best, at each of ``within``."""
+    return runs.loc[runs.groupby(["method", "seed", *within], sort=False)["val_score"].idxmax()]
+
+
 def unmatched(
     runs: pd.DataFrame, method: str, rival: str, scores: Sequence[str], rule: Rule
 ) -> list[float]:

@@ -13,7 +13,17 @@ from cpo_tutorial.files import FORMAT_VERSION, check_version
 from cpo_tutorial.runs.settings import SETTING_NAMES, checked
 from cpo_tutorial.sweeps.comparisons import Rule
 
-KEYS = ("format_version", "measure", "settings", "grid", "tune", "tune_at", "methods", "compare")
+KEYS = (
+    "format_version",
+    "measure",
+    "settings",
+    "grid",
+    "tune",
+    "tune_at",
+    "methods",
+    "compare",
+    "tune_each_seed",
+)
 
 Values = dict[str, Any]
 
@@ -32,10 +42,13 @@ class Plan:
     candidates: list[Values]
     tuned_at: Values
 
+    @property
+    def trials(self) -> list[Values]:
+        return [self.tuned_at | candidate for candidate in self.candidates]
+
 
 @dataclass(frozen=True)
 class Experiment:
-    name: str
     measure: str
     plans: list[Plan]
     rule: Rule
@@ -60,7 +73,7 @@ def read_experiment(path: Path) -> Experiment:
                 raise InputError(f"{key} belongs under [settings] or [grid].")
             check_name("key", key, KEYS)
         measure = content.get("measure", "scores")
-        return Experiment(path.stem, measure, list(_plans(content)), _rule(content))
+        return Experiment(measure, list(_plans(content)), _rule(content))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -75,6 +88,9 @@ def _plans(content: Values) -> Iterator[Plan]:
         if name not in grid:
             raise InputError(f"[tune_at] names {name}, which is not in [grid].")
 
+    if not isinstance(each_seed := content.get("tune_each_seed", False), bool):
+        raise InputError(f"tune_each_seed must be true or false, not {each_seed!r}.")
+
     methods = _table(content, "methods") or {"": {}}
     for method in methods:
         own = dict(_table(methods, method))
@@ -87,7 +103,7 @@ def _plans(content: Values) -> Iterator[Plan]:
         tuned = {k: v for k, v in tune.items() if k not in taken} | own_tune
         if "seed" in tuned:
             raise InputError("A seed is not to be tuned. Move it to [grid].")
-        where = {"seed": varied["seed"][0]} if "seed" in varied else {}
+        where = {"seed": varied["seed"][0]} if "seed" in varied and not each_seed else {}
         where |= {k: v for k, v in tune_at.items() if k in varied}
         for point in _combinations(varied):
             settings = shared | fixed | point

@@ -4,22 +4,21 @@ import os
 import shutil
 import threading
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from concurrent.futures import Executor, Future, as_completed
 from dataclasses import dataclass
-from functools import lru_cache
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from cpo_tutorial.errors import InputError
 from cpo_tutorial.files import digest, read_json, write_json
-from cpo_tutorial.runs.inputs import Source
 from cpo_tutorial.runs.provenance import provenance
 from cpo_tutorial.runs.settings import Settings
-from cpo_tutorial.sweeps.measures import MEASURES, Task
+from cpo_tutorial.sweeps.measures import TASKS
+from cpo_tutorial.sweeps.source import Source
+from cpo_tutorial.sweeps.version_1 import first_name
+from cpo_tutorial.training.checkpoint import Checkpoint
 
 Rows = list[dict[str, Any]]
 Endings = Generator[tuple["Job", Exception | None], None, None]
@@ -28,66 +27,54 @@ _IMPORTING_PROCESS = os.getpid()
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class DataName(NamedTuple):
-    """Enough for another process to load a ``Source``, and to know that it is the same."""
-
-    settings: Settings
-    root: Path | None
-    identity: str
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
-    """One run. It names its data, so that it is small enough to send anywhere.
+    """One run, small enough to send anywhere.
 
     Attributes:
-        tuning: Whether only the validation score is wanted.
-        folder: Where finished runs are kept.
+        task: What is measured, or for tuning what is validated.
+        folder: Where finished runs are kept, and the checkpoints of the others.
     """
 
-    measure: str
-    tuning: bool
+    task: str
     settings: Settings
-    data: DataName
+    source: Source
     folder: Path
 
     @property
-    def task(self) -> str:
-        return MEASURES[self.measure].tuning_task if self.tuning else self.measure
-
-    @property
     def path(self) -> Path:
-        what = (self.task, self.settings.as_dict(), self.data.identity, version("cpo-tutorial"))
-        return self.folder / f"{digest(*what)}.json"
+        run = self.settings.identity(self.source.identity)
+        return self.folder / f"{digest(self.task, run.essence)}.json"
 
-    @property
-    def checkpoint(self) -> Path:
-        return self.path.with_suffix(".unfinished")
+    def adopt_from_version_1(self) -> None:
+        """Give today's name to what version 1 kept of this run."""
+        name = first_name(self.task, self.settings, self.source.identity)
+        for ours in (self.path, self.path.with_suffix(".unfinished")) if name else ():
+            if (theirs := ours.with_stem(name)).exists() and not ours.exists():
+                theirs.rename(ours)
 
-    def compute(self, source: Source) -> Rows:
+    def compute(self) -> Rows:
         # A run on cached features is over in seconds, and is not worth saving by the epoch.
-        task = Task(source, self.settings, None if self.settings.frozen else self.checkpoint)
-        measure = MEASURES[self.measure]
-        if self.tuning:
-            return [{"val_score": measure.validate(task)} | provenance()]
-        table = measure.rows(task).assign(label_source=source.loaded.label_source, **provenance())
+        unfinished = Checkpoint(self.path.with_suffix(".unfinished"))
+        checkpoint = None if self.settings.frozen else unfinished
+        table = TASKS[self.task].rows(self.source, self.settings, checkpoint)
+        table = table.assign(label_source=self.source.loaded.label_source, **provenance())
         return [{str(k): v for k, v in row.items()} for row in table.to_dict("records")]
 
     def save(self, rows: Rows) -> None:
-        write_json(
-            self.path, {"task": self.task, "settings": self.settings.as_dict(), "rows": rows}
-        )
-        shutil.rmtree(self.checkpoint, ignore_errors=True)
+        content = {"task": self.task, "settings": self.settings.as_dict(), "rows": rows}
+        write_json(self.path, content)
+        shutil.rmtree(self.path.with_suffix(".unfinished"), ignore_errors=True)
 
     def saved(self) -> Rows:
         return read_json(self.path)["rows"]
 
 
-def run_here(jobs: dict[Job, Source]) -> Endings:
+def run_here(jobs: Sequence[Job]) -> Endings:
     """Do and save each job in turn. Whatever stops one must not stop the rest."""
-    for job, source in jobs.items():
+    for job in jobs:
         try:
-            job.save(job.compute(source))
+            job.save(job.compute())
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # They hold the model, on the GPU.
             yield job, error
@@ -95,7 +82,7 @@ def run_here(jobs: dict[Job, Source]) -> Endings:
             yield job, None
 
 
-def run_on(executor: Executor, jobs: dict[Job, Source]) -> Endings:
+def run_on(executor: Executor, jobs: Sequence[Job]) -> Endings:
     """Hand out all the jobs, and save each as it comes back."""
     futures: dict[Future[Rows], Job] = {}
     try:
@@ -120,12 +107,4 @@ def _work(job: Job) -> Rows:
     if os.getpid() != _IMPORTING_PROCESS:
         torch.set_num_threads(1)  # A forked process would wait for ever on its parent's threads.
     with _ONE_AT_A_TIME:  # Threads would share torch's global generator, and spoil the seeds.
-        return job.compute(_source(*job.data))
-
-
-@lru_cache(maxsize=4)
-def _source(settings: Settings, root: Path | None, identity: str) -> Source:
-    source = Source(settings, root)
-    if source.identity != identity:
-        raise InputError(f"A worker's copy of {settings.data} differs. Give all the same files.")
-    return source
+        return job.compute()

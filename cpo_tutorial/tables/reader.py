@@ -107,7 +107,8 @@ def load_table(
             f"the class {name!r} is in no training row, so it cannot be learned. Check its "
             "spelling, move some of its rows to 'train', or delete them.",
         )
-    data = table.as_data()
+    options = image_column, class_column, split_column, ignore_columns, sheet
+    data = replace(table.as_data(), loaded_with=tuple(zip(TABLE_OPTIONS, options, strict=True)))
     if report:
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
         drawn = [name for name in ("val", "test") if name not in (table.splits or ())]

@@ -1,6 +1,7 @@
 """The state of a run after its latest epoch, in one safetensors file. No pickles."""
 
 import json
+import time
 from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
@@ -14,17 +15,20 @@ from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.files import (
     FORMAT_VERSION,
-    atomic,
+    as_path,
     check_version,
     digest,
     remove_scratch,
     tensor_digest,
+    write_files,
 )
-from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.models import Architecture, ConceptModel
+from cpo_tutorial.training.identity import RunIdentity
 from cpo_tutorial.training.recipe import Recipe
 
 CHECKPOINT = "checkpoint.safetensors"
 
+Row = dict[str, Any]
 Tensors = dict[str, dict[str, Tensor]]
 
 
@@ -35,16 +39,15 @@ class Snapshot(NamedTuple):
     notes: dict[str, Any]
 
 
-def describe_run(
+def describe_fit(
     model: ConceptModel,
     data: ConceptData,
     recipe: Recipe,
     seed: int,
     stages: tuple[str, ...],
     prior: ConceptModel | None,
-) -> dict[str, Any]:
-    """What must be the same for a run to be resumed. The device and the paths need not be."""
-    return {
+) -> RunIdentity:
+    values = {
         **asdict(recipe),
         **asdict(model.architecture),
         "seed": seed,
@@ -52,17 +55,20 @@ def describe_run(
         "prior": prior and tensor_digest(*prior.state_dict().values()),
         "images or labels": digest(data.train.identity(), data.val.identity()),
     }
+    return RunIdentity(values, type(recipe), Architecture)
 
 
 class Checkpoint:
-    """The file that keeps a run's latest snapshot.
+    """The file that keeps a run's latest snapshot, written at most once in so many ``minutes``."""
 
-    Args:
-        run: What the run is. A file that another run wrote is refused, and left as it is.
-    """
+    def __init__(self, folder: str | Path, minutes: float = 0.0) -> None:
+        if not isinstance(minutes, int | float) or not minutes >= 0:
+            raise InputError(f"checkpoint_minutes must be 0 or more, not {minutes!r}.")
+        self.folder, self.minutes = as_path(folder), minutes
+        self.path, self.written = self.folder / CHECKPOINT, time.monotonic()
 
-    def __init__(self, folder: str | Path, run: dict[str, Any]) -> None:
-        self.path, self.run = Path(folder) / CHECKPOINT, json.loads(json.dumps(run))
+    def is_due(self) -> bool:
+        return time.monotonic() - self.written >= 60 * self.minutes
 
     def write(self, snapshot: Snapshot) -> None:
         flat = {
@@ -70,17 +76,19 @@ class Checkpoint:
             for part, values in snapshot.tensors.items()
             for name, value in values.items()
         }
-        header = {"format_version": FORMAT_VERSION, "run": self.run, "notes": snapshot.notes}
+        header = {"format_version": FORMAT_VERSION, "run": self.run.values, "notes": snapshot.notes}
         try:
-            with atomic(self.path) as scratch:
-                scratch.write_bytes(save(flat, {name: json.dumps(header[name]) for name in header}))
+            write_files({self.path: save(flat, {k: json.dumps(v) for k, v in header.items()})})
         except OSError as error:
             raise InputError(
                 f"Cannot write {self.path}: {error.strerror}. Mend that, and start the run "
                 "again: it will resume from the last checkpoint that was written."
             ) from error
+        self.written = time.monotonic()
 
-    def read(self) -> Snapshot | None:
+    def open(self, run: RunIdentity) -> Snapshot | None:
+        """Where the run was, if it has begun. Another run's file is refused, and left as it is."""
+        self.run = run
         if not self.path.exists():
             remove_scratch(self.path)
             return None
@@ -96,15 +104,9 @@ class Checkpoint:
                 f"{self.path} is damaged ({error}). Restore it, or delete it to start afresh."
             ) from error
         check_version(header.get("format_version"), self.path)
-        # A setting that the file does not know was added since, and cannot have been in use.
-        changes = [
-            f"{name} was {value!r}" if len(repr(value)) < 20 else f"other {name}"
-            for name, value in header["run"].items()
-            if self.run.get(name) != value
-        ]
-        if changes:
+        if changes := run.differences(header["run"]):
             raise InputError(
-                f"{self.path.parent} holds the checkpoint of another run ({', '.join(changes)}). "
+                f"{self.folder} holds the checkpoint of another run ({changes}). "
                 "Use its settings to resume it, or choose another folder."
             )
         remove_scratch(self.path)

@@ -1,21 +1,147 @@
-"""``fit``: check what is asked, and take a model through its stages, from a checkpoint if any."""
+"""The one training loop: the forward pass, the backward pass and the epochs."""
 
-import warnings
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
+import torch
+from torch import Tensor
 
-from cpo_tutorial.data.alignment import aligned_data
-from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.errors import InputError, Notice, check_name
+from cpo_tutorial.data.alignment import data_for
+from cpo_tutorial.data.batches import Batch, batches
+from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.devices import autocast
+from cpo_tutorial.errors import InputError, TrainingError, check_name, notice
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.randomness import seeded
-from cpo_tutorial.training.checkpoint import Checkpoint, describe_run
-from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.progress import progress_bar
+from cpo_tutorial.randomness import global_generators, seeded, stream
+from cpo_tutorial.training.checkpoint import Checkpoint, Row, Snapshot, describe_fit
 from cpo_tutorial.training.objective import Objective
+from cpo_tutorial.training.optimiser import Optimiser
 from cpo_tutorial.training.recipe import Recipe
-from cpo_tutorial.training.stopping import Row
+
+Watch = Callable[[ConceptModel], Row]
+
+
+class Stage:
+    """One stage of training, with its own optimiser, random streams and best epoch."""
+
+    def __init__(self, objective: Objective, seed: int) -> None:
+        self.objective, self.seed = objective, seed
+        self.name, self.model, self.recipe = objective.stage, objective.model, objective.recipe
+        trained = "class_head." if self.name == "classes" else ""
+        self.optimiser = Optimiser(self.model, self.recipe, only=trained)
+        purposes = ("batches", "augmentation", "randint", "draws")
+        self.random = {purpose: stream(seed, purpose) for purpose in purposes}
+        self.earlier: list[Row] = []  # The history of the stages before this one.
+        self.rows: list[Row] = []
+        self.best_epoch, self.best_weights = 0, self._copy_of_weights()
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The forward pass: images → concepts → RandInt → classes → the objective."""
+        model, random, class_logits = self.model, self.random, None
+        with autocast(self.optimiser.dtype, self.optimiser.device):
+            with torch.set_grad_enabled(self.name != "classes"):
+                encoding = model.encode(batch.inputs, random["draws"])
+            if self.name != "concepts":
+                rate = self.recipe.randint
+                shown = model.training_corrections(batch.labels, rate, random["randint"])
+                class_logits = model.classify(encoding, shown)
+            return self.objective(encoding, class_logits, batch, random["draws"])
+
+    def step(self, batch: Batch) -> Tensor:
+        """The backward pass. The scaler does nothing unless the forward pass is in float16."""
+        optimiser, scaler = self.optimiser, self.optimiser.scaler
+        with optimiser.uphill(lambda: self.loss(batch), self.random.values()):
+            optimiser.zero_grad()
+            loss = self.loss(batch)
+            scaler.scale(loss).backward()
+        scaler.step(optimiser.inner)
+        scaler.update()
+        return loss.detach()
+
+    def train_on(self, epoch: Iterable[Batch]) -> float:
+        """The mean loss. Reading it is the only time in an epoch that the host waits."""
+        self.model.train()
+        if self.name == "classes":  # Frozen layers must not update their batch statistics.
+            for part in self.model.children():
+                part.train(part is self.model.class_head)
+        return torch.stack([self.step(batch) for batch in epoch]).mean().item()
+
+    def train(
+        self, data: ConceptData, checkpoint: Checkpoint | None, watch: Watch | None, progress: bool
+    ) -> None:
+        """The epochs, until they are used up or the validation set stops improving."""
+        recipe, rows = self.recipe, self.rows
+        bar = progress_bar(None, self.name, progress, total=recipe.epochs, initial=len(rows))
+        try:
+            while len(rows) < recipe.epochs and len(rows) - self.best_epoch < recipe.patience:
+                loss = self.train_on(self.batches(data.train))
+                row: Row = {"stage": self.name, "epoch": len(rows) + 1, "train_loss": loss}
+                self.record(row | self.validate(data.val) | (watch(self.model) if watch else {}))
+                self.optimiser.end_epoch(len(rows), len(rows) - self.best_epoch)
+                if checkpoint and checkpoint.is_due():
+                    checkpoint.write(self.snapshot())
+                bar.set_postfix(loss=loss, score=rows[-1]["val_score"], refresh=False)
+                bar.update()
+            self.last_weights = self._copy_of_weights()
+        finally:  # Also after an interruption, or a loss that turned NaN.
+            bar.close()
+            self.model.load_state_dict(self.best_weights)
+
+    def batches(self, split: Split) -> Iterator[Batch]:
+        crop_to = self.model.architecture.image_size if self.recipe.augment else None
+        size, turn = self.recipe.batch_size, self.recipe.rotation
+        return batches(split, size, self.optimiser.device, self.random, crop_to, turn)
+
+    def validate(self, split: Split) -> Row:
+        with autocast(self.optimiser.dtype, self.optimiser.device):
+            return self.objective.validate(split, draws=stream(self.seed, "validation"))
+
+    def record(self, row: Row) -> None:
+        """Note an epoch's scores, and copy the model's weights if they are the best yet."""
+        if not math.isfinite(loss := row["train_loss"] + row["val_loss"]):
+            raise TrainingError(
+                f"The loss became {loss} in epoch {row['epoch']}. Lower the learning rate (now "
+                f"{self.recipe.learning_rate:g}), and check that the inputs hold no NaN."
+            )
+        self.rows.append(row)
+        if not self.best_epoch or self._merit(row) > self._merit(self.rows[self.best_epoch - 1]):
+            self.best_epoch, self.best_weights = row["epoch"], self._copy_of_weights()
+
+    def history(self) -> list[Row]:
+        return self.earlier + [row | {"best": row["epoch"] == self.best_epoch} for row in self.rows]
+
+    def snapshot(self) -> Snapshot:
+        """All that the next epoch depends on."""
+        moments, schedule = self.optimiser.state()
+        generators = self.random | global_generators(self.model.device)
+        tensors = {
+            "weights": self.model.state_dict(),
+            "best": self.best_weights if self.best_epoch < len(self.rows) else {},
+            "optimiser": moments,
+            "random": {name: each.get_state() for name, each in generators.items()},
+        }
+        notes = {"earlier": self.earlier, "rows": self.rows, "best_epoch": self.best_epoch}
+        return Snapshot(tensors, notes | schedule)
+
+    def restore(self, saved: Snapshot) -> None:
+        tensors, notes = saved
+        self.model.load_state_dict(tensors["weights"])
+        self.best_weights = tensors["best"] or tensors["weights"]
+        self.rows, self.best_epoch = notes["rows"], notes["best_epoch"]
+        self.optimiser.restore(tensors["optimiser"], notes)
+        for name, generator in (self.random | global_generators(self.model.device)).items():
+            if name in tensors["random"]:  # The run may have begun on another kind of device.
+                generator.set_state(tensors["random"][name])
+
+    def _merit(self, row: Row) -> float:
+        by_loss = self.recipe.stop_on == "loss" or math.isnan(row["val_score"])
+        return -row["val_loss"] if by_loss else row["val_score"]
+
+    def _copy_of_weights(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.model.state_dict().items()}
 
 
 def fit(
@@ -27,7 +153,8 @@ def fit(
     stages: tuple[str, ...] | None = None,
     prior: ConceptModel | None = None,
     checkpoint: str | Path | None = None,
-    watch: Callable[[ConceptModel], Row] | None = None,
+    checkpoint_minutes: float = 0.0,
+    watch: Watch | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Train a model in place, and leave it as it was at its best validation epoch.
@@ -40,52 +167,48 @@ def fit(
             its loss. ``"classes"`` trains the class head alone.
         prior: A model whose concept logits are CPO's prior. ``None`` is the uniform prior.
         checkpoint: A folder to save the run in after each epoch, and to resume it from.
+        checkpoint_minutes: The least time between two saves.
         watch: Called with the model after each epoch. Its numbers join the history.
         progress: Whether to show a progress bar.
 
     Returns:
         A row for each epoch, with the training loss and the validation scores.
     """
-    stages = stages or model.stages
-    _check_fit(model, data, recipe, stages, prior)
-    data = aligned_data(data, model.architecture.concept_names, model.architecture.class_names)
-    saver = saved = None
-    if checkpoint is not None:
-        saver = Checkpoint(checkpoint, describe_run(model, data, recipe, seed, stages, prior))
-        saved = saver.read()
-    history: list[Row] = saved.notes["earlier"] if saved else []
-    stages_done = sum(row["best"] for row in history)  # A stage has one best epoch.
-    with seeded(seed, "dropout"):
-        for name in stages[stages_done:]:
-            stage = Stage(Objective(name, model, recipe, data.train, prior), seed, history)
-            if saved:
-                stage.restore(saved)
-                where = f"after epoch {stage.stopping.epochs} ({name})"
-                warnings.warn(f"Resuming from the checkpoint, {where}.", Notice, stacklevel=2)
-                saved = None
-            history = history + stage.train(data, saver, watch, progress)
-    model.eval()
-    return pd.DataFrame(history)
+    saver = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_minutes)
+    last = train_stages(model, data, recipe, seed, saver, progress, stages, prior, watch)
+    return pd.DataFrame(last.history())
 
 
-def _check_fit(
+def train_stages(
     model: ConceptModel,
     data: ConceptData,
     recipe: Recipe,
-    stages: tuple[str, ...],
-    prior: ConceptModel | None,
-) -> None:
-    model.check_loss(recipe.loss)
+    seed: int,
+    checkpoint: Checkpoint | None = None,
+    progress: bool = False,
+    stages: tuple[str, ...] | None = None,
+    prior: ConceptModel | None = None,
+    watch: Watch | None = None,
+) -> Stage:
+    """Take a model through its stages, from the checkpoint if there is one. Returns the last."""
+    stages = stages or model.stages
     for name in stages:
         check_name("stage", name, ("joint", "concepts", "classes"))
-    if (model.concepts, model.classes) != (len(data.concept_names), len(data.class_names)):
-        raise InputError(
-            f"The model has {model.concepts} concepts and {model.classes} classes, and the "
-            f"data {len(data.concept_names)} and {len(data.class_names)}. Build a model for it."
-        )
-    if prior is not None and recipe.loss != "cpo":
-        raise InputError("Only CPO has a prior. Leave it out, or use the loss 'cpo'.")
-    if prior is not None and recipe.class_prior:
-        raise InputError("CPO takes one prior. Leave out either prior or class_prior.")
     if recipe.augment and not data.train.holds_images:
         raise InputError("Cached features cannot be augmented. Fine-tune, or turn augment off.")
+    data, saved = data_for(model.architecture, data), None
+    if checkpoint:
+        saved = checkpoint.open(describe_fit(model, data, recipe, seed, stages, prior))
+    history: list[Row] = saved.notes["earlier"] if saved else []
+    with seeded(seed, "dropout"):
+        for name in stages[sum(row["best"] for row in history) :]:  # A stage has one best epoch.
+            stage = Stage(Objective(name, model, recipe, data.train, prior), seed)
+            stage.earlier = history
+            if saved:
+                stage.restore(saved)
+                notice(f"Resuming from the checkpoint, after epoch {len(stage.rows)} ({name}).")
+                saved = None
+            stage.train(data, checkpoint, watch, progress)
+            history = stage.history()
+    model.eval()
+    return stage

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from cpo_tutorial.data.batches import Batch
 from cpo_tutorial.data.dataset import Split
 from cpo_tutorial.devices import send
+from cpo_tutorial.errors import InputError
 from cpo_tutorial.evaluation import evaluating, predict
 from cpo_tutorial.metrics import concept_auc, task_accuracy, validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.base import Encoding
-from cpo_tutorial.training.batches import Batch
 from cpo_tutorial.training.recipe import Recipe
 
 
@@ -27,6 +28,11 @@ class Objective:
         train: Split,
         prior: ConceptModel | None,
     ) -> None:
+        model.check_loss(recipe.loss)
+        if prior is not None and recipe.loss != "cpo":
+            raise InputError("Only CPO has a prior. Leave it out, or use the loss 'cpo'.")
+        if prior is not None and recipe.class_prior:
+            raise InputError("CPO takes one prior. Leave out either prior or class_prior.")
         self.stage, self.model, self.recipe, self.prior = stage, model, recipe, prior
         self.loss = recipe.concept_loss()
         self.weights = self.class_prior = None
@@ -35,23 +41,17 @@ class Objective:
         if recipe.class_prior:
             self.class_prior = class_prior_logits(train, model.classes).to(model.device)
 
-    def __call__(self, batch: Batch, random: dict[str, torch.Generator]) -> Tensor:
-        if self.stage == "classes":
-            with torch.no_grad():
-                encoding = self.model.encode(batch.inputs, random["draws"])
-            return self.task_term(encoding, batch, random["randint"])
-
-        joint = self.stage == "joint"
-        encoding = self.model.encode(batch.inputs, random["draws"])
-        task = self.task_term(encoding, batch, random["randint"]) if joint else 0
-        prior = self.prior_logits(batch)
-        loss = task + self.concept_term(encoding.logits, batch.labels, prior, random["draws"])
-        extra = self.model.extra_loss(encoding, batch.classes if joint else None)
-        return loss if extra is None else loss + extra
-
-    def task_term(self, encoding: Encoding, batch: Batch, randint: torch.Generator) -> Tensor:
-        shown = self.model.training_corrections(batch.labels, self.recipe.randint, randint)
-        return cross_entropy(self.model.classify(encoding, shown), batch.classes)
+    def __call__(
+        self, encoding: Encoding, class_logits: Tensor | None, batch: Batch, draws: torch.Generator
+    ) -> Tensor:
+        terms = [] if class_logits is None else [cross_entropy(class_logits, batch.classes)]
+        if self.stage != "classes":
+            prior = self.prior_logits(batch)
+            terms.append(self.concept_term(encoding.logits, batch.labels, prior, draws))
+            classes = batch.classes if self.stage == "joint" else None
+            if (extra := self.model.extra_loss(encoding, classes)) is not None:
+                terms.append(extra)
+        return sum(terms[1:], start=terms[0])
 
     def concept_term(
         self, logits: Tensor, labels: Tensor, prior: Tensor | None, draws: torch.Generator

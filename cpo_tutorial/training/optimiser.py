@@ -1,7 +1,8 @@
-"""A gradient step in mixed precision, the learning rate's schedule, and their saved state."""
+"""The optimiser with its loss scaler, the learning rate's schedule, and their saved state."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -44,17 +45,32 @@ class Optimiser:
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.set_rate(recipe.learning_rate)
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        if self.dtype == torch.float32:
-            return nullcontext()
-        return torch.autocast(self.device.type, self.dtype)
-
-    def step(self, loss: Tensor) -> None:
+    def zero_grad(self) -> None:
         for weight in self.weights.values():
             weight.grad = None
-        self.scaler.scale(loss).backward()
-        self.scaler.step(self.inner)
-        self.scaler.update()
+
+    @contextmanager
+    def uphill(
+        self, loss: Callable[[], Tensor], random: Iterable[torch.Generator]
+    ) -> Iterator[None]:
+        """With ``sharpness``, the weights inside the block are that far up the loss's gradient."""
+        if not self.recipe.sharpness:
+            yield
+            return
+        draws = [(generator, generator.get_state()) for generator in random]
+        self.zero_grad()
+        self.scaler.scale(loss()).backward()
+        for generator, state in draws:  # Both passes must see the same RandInt and draws.
+            generator.set_state(state)
+        moved = [
+            (w.data, w.data.clone(), w.grad) for w in self.weights.values() if w.grad is not None
+        ]
+        length = torch.stack([gradient.norm() for *_, gradient in moved]).norm()
+        for weight, _, gradient in moved:
+            weight += (self.recipe.sharpness * gradient / length).nan_to_num(0, 0, 0)
+        yield
+        for weight, before, _ in moved:
+            weight.copy_(before)
 
     def end_epoch(self, epoch: int, epochs_since_best: int) -> None:
         if self.recipe.schedule == "cosine":

@@ -47,6 +47,7 @@ class Recipe:
         concept_weight: The weight of the concept loss beside the task loss, the paper's λ.
         randint: The chance that the class head is shown a label in place of a prediction.
         optimizer: ``"adam"`` (AdamW) or ``"sgd"`` (with momentum 0.9).
+        sharpness: Above 0, the radius ρ of sharpness-aware minimisation (Foret et al., 2021).
         backbone_rate_factor: The backbone's learning rate, as a multiple of the heads'.
         schedule: ``"cosine"`` takes the learning rate to 0 over the epochs. ``"plateau"``
             divides it by 10 after 10 epochs with no improvement.
@@ -86,6 +87,7 @@ class Recipe:
     augment: bool = False
     rotation: float = 0.0
     precision: str = "auto"
+    sharpness: float = 0.0
 
     def __post_init__(self) -> None:
         check_name("loss", self.loss, CONCEPT_LOSSES)
@@ -103,7 +105,13 @@ class Recipe:
         check_name("stop_on", self.stop_on, ("score", "loss"))
         for name in ("learning_rate", "batch_size", "epochs", "patience", "focus", "gce_exponent"):
             check_positive(name, getattr(self, name))
-        for name in ("concept_weight", "weight_decay", "backbone_rate_factor", "rotation"):
+        for name in (
+            "concept_weight",
+            "weight_decay",
+            "backbone_rate_factor",
+            "rotation",
+            "sharpness",
+        ):
             if not getattr(self, name) >= 0:
                 raise InputError(f"{name} must be 0 or more, not {getattr(self, name)}.")
 

@@ -1,4 +1,4 @@
-"""An epoch's batches, on the model's device."""
+"""An epoch's batches, on a device."""
 
 import math
 from collections.abc import Iterator
@@ -11,8 +11,6 @@ from cpo_tutorial.data.augmentation import jitter, random_crops
 from cpo_tutorial.data.dataset import Split
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.devices import send
-from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.training.recipe import Recipe
 
 
 class Batch(NamedTuple):
@@ -21,25 +19,28 @@ class Batch(NamedTuple):
     classes: Tensor
 
 
-def batch_count(split: Split, recipe: Recipe) -> int:
-    return math.ceil(len(split) / recipe.batch_size)
-
-
 def batches(
-    split: Split, model: ConceptModel, recipe: Recipe, random: dict[str, torch.Generator]
+    split: Split,
+    size: int,
+    device: torch.device,
+    random: dict[str, torch.Generator],
+    crop_to: int | None = None,
+    rotation: float = 0.0,
 ) -> Iterator[Batch]:
-    """Nothing here waits for a GPU, so the host cuts the next batch while it trains on one."""
-    device, images, lots = model.device, split.inputs, random["augmentation"]
+    """Nothing here waits for a GPU, so the host cuts the next batch while it trains on one.
+
+    Args:
+        crop_to: If given, the images are augmented, and come out at this size.
+    """
+    images, lots = split.inputs, random["augmentation"]
     order = torch.randperm(len(split), generator=random["batches"])
-    # Batches of nearly equal size: a last batch of one would break batch normalisation.
     parts = (order, split.concepts.index_select(0, order), split.classes[order])
-    for rows, labels, classes in zip(
-        *(each.tensor_split(batch_count(split, recipe)) for each in parts), strict=True
-    ):
-        if recipe.augment:
+    # Batches of nearly equal size: a last batch of one would break batch normalisation.
+    count = math.ceil(len(split) / size)
+    for rows, labels, classes in zip(*(each.tensor_split(count) for each in parts), strict=True):
+        if crop_to:
             whole = images.uncropped(rows) if isinstance(images, ImageFiles) else [*images[rows]]
-            crops = random_crops(whole, model.architecture.image_size, lots)
-            inputs = jitter(send(crops, device), lots, recipe.rotation)
+            inputs = jitter(send(random_crops(whole, crop_to, lots), device), lots, rotation)
         elif isinstance(images, Tensor) and images.ndim == 2:
             inputs = send(images.index_select(0, rows), device)  # Faster than indexing.
         else:
