@@ -5,10 +5,17 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.tables.limits import check_limit
 from cpo_tutorial.tables.text import key, plain, tidy
 
 HEADER_WITHIN = 50
+# Each is met before the rest of the table is read.
+LIMITS = {
+    "rows": 1_000_000,
+    "columns": 5_000,
+    "cells": 50_000_000,
+    "merged cells": 1_000_000,
+    "bytes": 1_000_000_000,
+}
 
 Row = Sequence[str]
 
@@ -30,6 +37,11 @@ class Cells:
         return InputError(f"Row {self.rows[position]}, column {column!r}: {problem}")
 
 
+def check_limit(unit: str, count: int) -> None:
+    if count > (most := LIMITS[unit]):
+        raise InputError(f"The table has more than {most:,} {unit}, the limit. Use a part of it.")
+
+
 def find_table(
     readings: dict[str, Iterator[Row]], needed: Sequence[str], ragged: bool = True
 ) -> Cells:
@@ -39,7 +51,31 @@ def find_table(
         readings: The rows of each sheet, or as each separator would split them.
         ragged: Whether a row may leave out its last, empty cells, as a workbook's do.
     """
-    return _collect(_choose(readings, needed), needed, ragged)
+    numbered, notes = enumerate(_choose(readings, needed), 1), []
+    for number, header in numbered:
+        if _is_header(header, needed):
+            break
+        if title := tidy(" ".join(dict.fromkeys(header))):
+            notes.append(f"Row {number} is above the header, and is not read: {title[:40]!r}.")
+    names = [tidy(plain(name)) for name in header]
+    width = max(position for position, name in enumerate(names, 1) if name)
+    check_limit("columns", width)
+    numbers, body = [], []
+    for number, row in numbered:
+        if not "".join(row).strip():
+            continue
+        if "".join(row[width:]).strip() or (len(row) < width and not ragged):
+            raise InputError(
+                f"Row {number} has {len(row)} cells, and the header names {width}. Give each "
+                "column a name and each row all its cells, and quote any that holds a separator."
+            )
+        numbers.append(number)
+        body.append([*row[:width], *[""] * (width - len(row))])
+        check_limit("rows", len(body))
+        check_limit("cells", len(body) * width)
+    if not body:
+        raise InputError("The table has a header, and no rows under it.")
+    return Cells(_named(names[:width], zip(*body, strict=True)), numbers, notes)
 
 
 def _is_header(row: Row, needed: Sequence[str]) -> bool:
@@ -72,34 +108,6 @@ def _choose(readings: dict[str, Iterator[Row]], needed: Sequence[str]) -> Iterat
         f"The fullest begins {[cell[:30] for cell in widest[:6]]}. Rename two columns, or give "
         "their names with --image-column and --class-column."
     )
-
-
-def _collect(rows: Iterable[Row], needed: Sequence[str], ragged: bool) -> Cells:
-    numbered, notes = enumerate(rows, 1), []
-    for number, header in numbered:
-        if _is_header(header, needed):
-            break
-        if title := tidy(" ".join(dict.fromkeys(header))):
-            notes.append(f"Row {number} is above the header, and is not read: {title[:40]!r}.")
-    names = [tidy(plain(name)) for name in header]
-    width = max(position for position, name in enumerate(names, 1) if name)
-    check_limit("columns", width)
-    numbers, body = [], []
-    for number, row in numbered:
-        if not "".join(row).strip():
-            continue
-        if "".join(row[width:]).strip() or (len(row) < width and not ragged):
-            raise InputError(
-                f"Row {number} has {len(row)} cells, and the header names {width}. Give each "
-                "column a name and each row all its cells, and quote any that holds a separator."
-            )
-        numbers.append(number)
-        body.append([*row[:width], *[""] * (width - len(row))])
-        check_limit("rows", len(body))
-        check_limit("cells", len(body) * width)
-    if not body:
-        raise InputError("The table has a header, and no rows under it.")
-    return Cells(_named(names[:width], zip(*body, strict=True)), numbers, notes)
 
 
 def _named(names: list[str], columns: Iterable[Row]) -> dict[str, list[str]]:

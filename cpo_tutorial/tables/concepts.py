@@ -57,7 +57,13 @@ def read_concepts(cells: Cells, name: str) -> ConceptColumn | None:
         return None
     numbers = {value: _number(value) for value in spellings}
     if set(numbers.values()) <= {-1, 0, 1}:
-        _check_coding(cells, name, values, numbers)
+        if {-1, 0} <= set(numbers.values()):
+            raise cells.fault(
+                [*map(numbers.get, values)].index(-1),
+                name,
+                "-1 is in a column that also has 0, so either could mean 'no' or 'unknown'. "
+                "Write 0 for no, and leave the unknown ones blank.",
+            )
         label = {value: float(number == 1) for value, number in numbers.items()}
         labels = torch.tensor([label.get(value, math.nan) for value in values])[:, None]
         written = {0.0: "0", 1.0: "1"} | {label[value]: spellings[value] for value in label}
@@ -76,19 +82,6 @@ def _number(value: str) -> float | None:
         return float(value.replace(",", ".").replace("−", "-").replace("–", "-"))
     except ValueError:
         return None
-
-
-def _check_coding(
-    cells: Cells, name: str, values: list[str], numbers: dict[str, float | None]
-) -> None:
-    if {-1, 0} <= set(numbers.values()):
-        position = next(n for n, value in enumerate(values) if numbers.get(value) == -1)
-        raise cells.fault(
-            position,
-            name,
-            "-1 is in a column that also has 0, so either could mean 'no' or 'unknown'. "
-            "Write 0 for no, and leave the unknown ones blank.",
-        )
 
 
 def _check_words(

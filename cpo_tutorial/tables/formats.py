@@ -3,17 +3,17 @@
 import codecs
 import csv
 import io
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+from xml.parsers import expat
 
 import pandas as pd
 
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.tables.cells import Cells, Row, find_table
-from cpo_tutorial.tables.limits import check_limit
-from cpo_tutorial.tables.text import as_text
-from cpo_tutorial.tables.workbook import read_workbook
+from cpo_tutorial.errors import InputError, check_name
+from cpo_tutorial.tables.cells import Cells, Row, check_limit, find_table
 
 XLSX_START, OLD_EXCEL_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -27,7 +27,7 @@ def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], sheet: str | 
     except OSError as error:
         raise InputError(f"Cannot read it: {error.strerror}. Check the path.") from error
     if content.startswith(XLSX_START):
-        return read_workbook(content, needed, sheet)
+        return _read_workbook(content, needed, sheet)
     if content.startswith(OLD_EXCEL_START):
         raise InputError("This is an old or a locked Excel file. Save it as plain .xlsx or CSV.")
     if sheet is not None:
@@ -75,6 +75,84 @@ def _frame_rows(frame: pd.DataFrame) -> Iterator[Row]:
     check_limit("rows", len(frame))
     if levels := [name for name in frame.index.names if name and name not in frame.columns]:
         frame = frame.reset_index(levels)
-    yield [as_text(name) for name in frame.columns]
+    yield [_as_text(name) for name in frame.columns]
     for row in frame.itertuples(index=False, name=None):
-        yield [as_text(value) for value in row]
+        yield [_as_text(value) for value in row]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _read_workbook(content: bytes, needed: Sequence[str], sheet: str | None) -> Cells:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_limit("bytes", sum(each.file_size for each in archive.infolist()))
+        shown = find_table(_sheets(content, sheet, formulas=False), needed)
+        written = find_table(_sheets(content, sheet, formulas=True), needed)
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have their own.
+        raise InputError(f"It is not a whole .xlsx file ({error}). Save it again.") from error
+    for name, column in written.columns.items():
+        formulas = [position for position, text in enumerate(column) if text.startswith("=")]
+        results = dict(zip(shown.rows, shown.columns.get(name, []), strict=False))
+        if formulas and not any(results.get(written.rows[position]) for position in formulas):
+            remedy = "Open and save the workbook in a spreadsheet program, or paste it as values."
+            raise written.fault(formulas[0], name, f"the formula has no saved result. {remedy}")
+    return shown
+
+
+def _sheets(content: bytes, sheet: str | None, formulas: bool) -> dict[str, Iterator[Row]]:
+    # Not calamine: it reads #DIV/0! and unsaved formulas as blanks, and allocates every empty cell.
+    from openpyxl.reader.excel import ExcelReader  # Takes a second, and most tables are text.
+
+    reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=not formulas)
+    reader.read()
+    pages = {page.title: page for page in reader.wb.worksheets}
+    if sheet is not None:
+        check_name("sheet", sheet, pages)
+    return {
+        entry.name: _sheet_rows(pages[entry.name], zipfile.Path(reader.archive, link.target))
+        for entry, link in reader.parser.find_sheets()
+        if entry.name in pages and sheet in (None, entry.name)
+    }
+
+
+def _sheet_rows(page: Any, file: zipfile.Path) -> Iterator[Row]:
+    """A merged cell is stored in its first place only, and is read in all that it covers."""
+    page.reset_dimensions()  # Some programs state them wrongly, and rows would be lost.
+    merged = _merged_places(file.read_bytes())
+    values: dict[int, str] = {}
+    for number, cells in enumerate(page.iter_rows(values_only=True), 1):
+        row = [_as_text(value) for value in cells]
+        for column, which in sorted(merged.get(number, {}).items()):
+            row += [""] * (column - len(row))
+            row[column - 1] = values.setdefault(which, row[column - 1])
+        yield row
+
+
+def _merged_places(xml: bytes) -> dict[int, dict[int, int]]:
+    """By row and then column, a number for the merged cell that covers it."""
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl reports merged cells only when it holds every cell of the workbook in memory.
+    # We parse their list alone, which follows the cells, so that a limit is still met early.
+    elements: list[dict[str, str]] = []
+    if (end := xml.rfind(b"mergeCells>")) > 0:
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = lambda _, attributes: elements.append(attributes)
+        parser.Parse(xml[xml.rfind(b"<", 0, xml.rfind(b"mergeCells", 0, end)) : end])
+    places: dict[int, dict[int, int]] = {}
+    covered = 0
+    boxes = (range_boundaries(element["ref"]) for element in elements[1:])
+    for left, top, right, bottom in filter(all, boxes):
+        covered += (right - left + 1) * (bottom - top + 1)
+        check_limit("merged cells", covered)
+        for row in range(top, bottom + 1):
+            places.setdefault(row, {}).update(dict.fromkeys(range(left, right + 1), covered))
+    return places

@@ -2,9 +2,6 @@
 
 import re
 import unicodedata
-from typing import Any
-
-import pandas as pd
 
 # Where a spreadsheet would see a formula begin, whichever separator it splits at.
 _CELL_START, _FORMULA = r"(^|[;\t\r\n])", r'(?=[ "]*[=+\-@])'
@@ -31,11 +28,3 @@ def inert(text: str) -> str:
 def plain(text: str) -> str:
     """Undoes ``inert``."""
     return re.sub(_CELL_START + "'" + _FORMULA, r"\1", text.strip())
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

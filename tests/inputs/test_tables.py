@@ -3,6 +3,7 @@
 import csv
 import inspect
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,13 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
 from cpo_tutorial import InputError, from_arrays, load_table, run
 from cpo_tutorial.data import images
-from cpo_tutorial.tables import limits
+from cpo_tutorial.tables.cells import LIMITS
 from cpo_tutorial.tables.reader import TABLE_OPTIONS, read_table
 from cpo_tutorial.tables.text import inert, plain
 
@@ -177,7 +178,7 @@ def test_a_merged_header_is_named():
 
 
 def test_merged_cells_have_a_limit(monkeypatch):
-    monkeypatch.setitem(limits.LIMITS, "merged cells", 4)
+    monkeypatch.setitem(LIMITS, "merged cells", 4)
     with pytest.raises(InputError, match="more than 4 merged cells"):
         read_table(merged(CLEAN, "B2:B3", "C2:C4"))
 
@@ -276,17 +277,19 @@ def test_words_that_look_like_answers_can_be_a_group(words):
 
 @pytest.mark.parametrize("limit", ["rows", "columns", "cells", "bytes"])
 def test_limits_are_met_before_the_rest_is_read(monkeypatch, limit):
-    monkeypatch.setitem(limits.LIMITS, limit, 4)
-    with pytest.raises(InputError, match="more than 4"):
+    monkeypatch.setitem(LIMITS, limit, 4)
+    with pytest.raises(InputError, match=f"more than 4 {limit}"):
         read_table(saved(text([*CLEAN, ["a ragged row"]])))
 
 
 @given(st.text(alphabet='=+-@;\t a1"'))
+@example("+1+1")
+@example("-1-1")
 def test_no_cell_starts_a_formula_and_reading_undoes_the_change(cell):
     written = inert(cell)
     assert plain(written) == cell.strip()
     for part in written.replace("\t", ";").split(";"):
-        assert not part.strip(' "').startswith(tuple("=+-@")) or written.strip("+-1") == ""
+        assert not part.strip(' "').startswith(tuple("=+-@")) or re.fullmatch("[+-]1+", written)
 
 
 def test_drawn_splits_are_70_10_20_and_every_class_is_trained_on():
