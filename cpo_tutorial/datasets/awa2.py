@@ -1,6 +1,5 @@
 """Animals with Attributes 2 (Xian et al., 2019)."""
 
-from bisect import bisect_right
 from pathlib import Path
 
 import torch
@@ -79,6 +78,5 @@ def _photographs(folder: Path) -> list[Path]:
 
 
 def _grouped(predicate: str, column: int) -> str:
-    starts = list(GROUP_STARTS)
-    group = GROUP_STARTS[starts[bisect_right(starts, column) - 1]]
+    group = GROUP_STARTS[max(start for start in GROUP_STARTS if start <= column)]
     return f"{group}::{predicate}" if group else predicate

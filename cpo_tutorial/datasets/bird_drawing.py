@@ -25,13 +25,7 @@ COLOURS: dict[str, Colour] = {
     "white": (250, 248, 240),
     "orange": (242, 130, 48),
 }
-SKIES = (
-    (176, 214, 240),
-    (204, 226, 238),
-    (246, 222, 196),
-    (200, 226, 200),
-    (214, 206, 234),
-)
+SKIES = ((176, 214, 240), (204, 226, 238), (246, 222, 196), (200, 226, 200), (214, 206, 234))
 OVERSAMPLING = 3
 HEAD = (0.33, -0.34)
 
@@ -99,11 +93,7 @@ def _legs(canvas: _Canvas, length: str, rng: np.random.Generator) -> float:
     canvas.fill(branch, _vary((150, 118, 88), rng), "background")
     for x in (-0.06, 0.13):
         knee = (x - 0.05, (0.3 + feet) / 2)
-        for bone in [
-            ((x, 0.25), knee),
-            (knee, (x, feet)),
-            ((x - 0.05, feet), (x + 0.1, feet)),
-        ]:
+        for bone in [((x, 0.25), knee), (knee, (x, feet)), ((x - 0.05, feet), (x + 0.1, feet))]:
             canvas.fill(_stroke(*bone, 0.04), (72, 52, 48), "legs")
     return feet
 
@@ -134,22 +124,12 @@ def _wing(canvas: _Canvas, colour: Colour, pattern: str) -> None:
     outline = _ellipse((0, 0), 0.37, 0.21)
     outline[:, 1] *= 0.85 + outline[:, 0]
     canvas.fill(place(outline), colour, "wing")
+    bars = [(-0.12, 0.13), (0.03, 0.17), (0.18, 0.17)]
+    spots = [(-0.18, 0), (-0.01, -0.08), (-0.01, 0.08), (0.19, -0.08), (0.19, 0.08)]
     marks = {
         "plain": [],
-        "barred": [
-            _stroke((x, -half), (x, half), 0.045)
-            for x, half in [(-0.12, 0.13), (0.03, 0.17), (0.18, 0.17)]
-        ],
-        "spotted": [
-            _ellipse(spot, 0.04, 0.04)
-            for spot in [
-                (-0.18, 0),
-                (-0.01, -0.08),
-                (-0.01, 0.08),
-                (0.19, -0.08),
-                (0.19, 0.08),
-            ]
-        ],
+        "barred": [_stroke((x, -half), (x, half), 0.045) for x, half in bars],
+        "spotted": [_ellipse(spot, 0.04, 0.04) for spot in spots],
     }[pattern]
     for mark in marks:
         canvas.fill(place(mark), (250, 246, 232), "wing")
@@ -158,13 +138,7 @@ def _wing(canvas: _Canvas, colour: Colour, pattern: str) -> None:
 def _crown(canvas: _Canvas, colour: Colour, shape: str) -> None:
     canvas.fill(_ellipse(HEAD, 0.25, 0.24, arc=(-3.3, -0.6)), colour, "crown")
     if shape == "crested":
-        tuft = [
-            (0.14, -0.19),
-            (-0.06, -0.46),
-            (-0.07, -0.3),
-            (-0.25, -0.39),
-            (-0.19, -0.22),
-        ]
+        tuft = [(0.14, -0.19), (-0.06, -0.46), (-0.07, -0.3), (-0.25, -0.39), (-0.19, -0.22)]
         canvas.fill(np.array([*tuft, (-0.36, -0.22), (-0.22, -0.04)]) + HEAD, colour, "crown")
 
 

@@ -49,10 +49,8 @@ def read_list(path: Path, **options: Any) -> pd.DataFrame:
         raise damaged(path, str(error).strip()) from error
     if table.empty:
         raise damaged(path, "it has no rows")
-    if table.isna().any(axis=None):
-        raise damaged(
-            path, f"row {int(table.isna().any(axis=1).argmax()) + 1} is short or has a gap"
-        )
+    if (gaps := table.isna().any(axis=1)).any():
+        raise damaged(path, f"row {int(gaps.argmax()) + 1} is short or has a gap")
     return table
 
 
