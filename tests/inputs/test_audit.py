@@ -71,6 +71,7 @@ def test_unknown_labels_stay_unknown_and_constant_columns_do_no_harm():
     assert torch.equal(found.p_wrong.isnan(), labels.isnan())
     assert torch.equal(found.repaired.isnan(), labels.isnan())
     assert (found.repaired == 1 - truth)[:, 2:].float().mean() < 0.01
+    assert (found.repaired[:, 1] == 1).all()
 
 
 def test_evidence_leaves_each_label_out(monkeypatch):
@@ -208,4 +209,6 @@ def test_readings_of_one_nodule_are_joined():
     readers = readings.groupby("nodule").size()
     assert len(readings) == 6859 and 2600 < len(readers) < 2750
     assert (readers > 4).mean() < 0.01
-    assert readings.groupby("nodule")["patient"].nunique().max() == 1
+    # A nodule's readers see one thing, so they differ far less than readings do at large.
+    width = readings["outline"].map(lambda outline: outline.std())
+    assert width.groupby(readings["nodule"]).var().mean() < 0.25 * width.var()

@@ -36,7 +36,8 @@ def test_a_trait_changes_the_pixels_of_its_own_part_alone(trait):
     changed = abs(first.pixels.astype(int) - second.pixels).max(-1) > 40
     own = (first.parts == part_of(trait)) | (second.parts == part_of(trait))
     assert (changed & own).sum() > 40
-    assert trait == "legs" or (changed & ~own).sum() < 0.2 * changed.sum()  # The perch moves too.
+    perch = (first.parts == 0) & (second.parts == 0) & (trait == "legs")  # It moves with the feet.
+    assert (changed & ~own & ~perch).sum() < 0.2 * (changed & ~perch).sum()
 
 
 def test_an_individuals_labels_describe_its_picture():
@@ -53,7 +54,7 @@ def test_an_individuals_labels_describe_its_picture():
 def test_certainty_follows_what_leaves_cover():
     data = toy_birds(sizes=(240, 1, 1))
     masks, certainty = data.train.masks.flatten(1), data.train.certainty
-    assert (certainty[(masks != PARTS.index("leaf")).all(1)] == 4).all()
+    assert certainty[(masks != PARTS.index("leaf")).all(1)].unique().tolist() == [4]
     gone = (masks != part_of(data.concept_names[0])).all(1)
     assert gone.any()
     assert (certainty[gone, 0] == 1).all()
@@ -95,4 +96,4 @@ def test_a_crop_is_the_pixels_in_its_box(few_birds):
 def test_smaller_crops_lose_more_parts(few_birds):
     totals = lost_to_crops(few_birds).groupby("min_area")[["positive", "cut"]].sum()
     assert (totals["positive"] == 48 * 8).all()
-    assert totals["cut"][0.08] > totals["cut"][0.5] >= totals["cut"][1.0] == 0
+    assert totals["cut"][0.08] > totals["cut"][0.5] > totals["cut"][1.0] == 0

@@ -229,7 +229,8 @@ def test_a_root_that_cannot_be_written_is_named(archive):
 
 
 def test_a_full_disk_is_named(archive, monkeypatch):
-    def full(*_, **__):
+    def full(tar, folder, members):
+        tar.extract("./CUB_200_2011/images.txt", folder)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tarfile.TarFile, "extractall", full)

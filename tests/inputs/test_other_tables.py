@@ -76,9 +76,11 @@ def test_further_training_goes_by_name(features):
         class_names=features.class_names[::-1],
     )
     models = [run(features, epochs=1).model for _ in range(2)]
+    before = models[0].class_head.weight.clone()
     for model, data in zip(models, (features, backwards), strict=True):
         fit(model, data, Recipe(epochs=2))
     assert torch.equal(models[0].class_head.weight, models[1].class_head.weight)
+    assert not torch.equal(models[0].class_head.weight, before)
 
 
 def test_arrays_are_predicted_as_tensors_are(model, birds):
