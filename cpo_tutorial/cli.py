@@ -86,6 +86,7 @@ def build_parser() -> argparse.ArgumentParser:
     option("--boxes", action="store_true", help="for cub: cut each photograph to its bird")
     option("--backbone", metavar="NAME", help=f"cnn, or a timm model such as {PHOTO_BACKBONE}")
     option("--finetune", action="store_true", help="train a timm backbone; else it is frozen")
+    option("--standardise", action="store_true", help="scale a frozen backbone's features")
     option("--image-size", type=int, metavar="PIXELS")
     option("--model", metavar="NAME", help=f"{', '.join(MODELS)} (default: cbm)")
     option("--loss", metavar="NAME", help=f"{', '.join(CONCEPT_LOSSES)} (default: cpo)")

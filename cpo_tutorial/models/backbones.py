@@ -29,6 +29,12 @@ TRUNK = "trunk"
 class Backbone(nn.Module):
     width: int
 
+    def measure(self, features: Any) -> None:
+        """Take the training set's statistics, if this backbone standardises by them."""
+        for layer in self.children():
+            if isinstance(layer, Standardise):
+                layer.measure(features[:])
+
 
 class SmallCNN(Backbone):
     """Four convolutions, trained from scratch."""
@@ -120,6 +126,7 @@ class HiddenLayer(Backbone):
     def __init__(self, name: str, image_size: int, feature_width: int, output: str) -> None:
         super().__init__()
         self.name, self.image_size, self.output = name, image_size, output
+        self.scaling: nn.Module = nn.Identity()
         self.hidden = nn.Linear(feature_width, self.width)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -130,8 +137,29 @@ class HiddenLayer(Backbone):
                 f"This model takes features of shape (batch, {self.hidden.in_features}), "
                 f"but got {tuple(inputs.shape)}."
             )
-        features = self.hidden(inputs.float()).relu()
+        features = self.hidden(self.scaling(inputs.float())).relu()
         return features[:, :, None, None] if self.output == "map" else features
+
+
+class Standardise(nn.Module):
+    """Each feature less its mean, over its deviation, as they were in the first training set."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.zeros(width))  # Zero until they are measured.
+
+    def measure(self, features: Tensor) -> None:
+        if not self.scale.any():
+            deviation = features.float().std(0, correction=0)
+            self.mean.copy_(features.float().mean(0))
+            self.scale.copy_(1 / deviation.where(deviation > 1e-6, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) * self.scale
 
 
 def frozen_network(name: str, image_size: int, output: str = POOLED) -> TimmBackbone:

@@ -18,6 +18,7 @@ from cpo_tutorial.models.backbones import (
     HiddenLayer,
     LastStage,
     SmallCNN,
+    Standardise,
     TimmBackbone,
 )
 
@@ -29,6 +30,7 @@ class ModelOptions:
     last_stage: bool = False
     auxiliary_weight: float = 5.0
     embedding_samples: int = 50
+    standardise: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Architecture(ModelOptions):
         image_size: The side, in pixels, of the images that the backbone sees.
         feature_width: Set when the model is trained on features that a frozen backbone gave.
         last_stage: Whether the backbone is a ResNet of which only the last stage is trained.
+        standardise: Whether frozen features are brought to mean 0 and deviation 1.
         centre_crop: The share of an image file's shorter side that the model looks at.
         auxiliary_weight: Coop-CBM's weight on its extra head, the paper's gamma.
         embedding_samples: How many embeddings ProbCBM draws in a training step.
@@ -161,7 +164,10 @@ class ConceptModel(nn.Module):
 
 def _build_backbone(spec: Architecture, output: str, pretrained: bool) -> Backbone:
     if spec.feature_width is not None:
-        return HiddenLayer(spec.backbone, spec.image_size, spec.feature_width, output)
+        layer = HiddenLayer(spec.backbone, spec.image_size, spec.feature_width, output)
+        if spec.standardise:
+            layer.scaling = Standardise(spec.feature_width)
+        return layer
     if spec.backbone == SMALL_CNN:
         return SmallCNN(spec.image_size, output)
     kind = LastStage if spec.last_stage else TimmBackbone

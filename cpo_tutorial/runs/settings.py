@@ -106,6 +106,8 @@ class Settings(ModelOptions, Recipe):
             )
         if not self.pretrained and (self.last_stage or not self.finetune):
             raise InputError("Only a wholly fine-tuned backbone can start without its weights.")
+        if self.standardise and not self.frozen:
+            raise InputError("Only a frozen backbone's features can be standardised.")
         if self.last_stage and not self.finetune:
             raise InputError("last_stage says what to fine-tune. Add finetune, or leave it out.")
 

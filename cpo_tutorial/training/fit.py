@@ -199,6 +199,8 @@ def train_stages(
     data, saved = data_for(model.architecture, data), None
     if checkpoint:
         saved = checkpoint.open(describe_fit(model, data, recipe, seed, stages, prior))
+    if model.architecture.standardise:
+        model.backbone.measure(data.train.inputs)
     history: list[Row] = saved.notes["earlier"] if saved else []
     with seeded(seed, "dropout"):
         for name in stages[sum(row["best"] for row in history) :]:  # A stage has one best epoch.
