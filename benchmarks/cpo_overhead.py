@@ -10,9 +10,9 @@ from _timing import print_machine, race, report
 from torch import Tensor
 
 from cpo_tutorial import Recipe, Split, bce_loss, cpo_loss
+from cpo_tutorial.data.batches import Batch
 from cpo_tutorial.models import Architecture, build_model
-from cpo_tutorial.training.batches import Batch
-from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.training.fit import Stage
 from cpo_tutorial.training.objective import Objective
 
 BATCH, CONCEPTS, CLASSES, SIZE, REPEATS = 32, 112, 200, 128, 100

@@ -35,6 +35,7 @@ def make_cub(root, species=3):
     write_lines(folder / "classes.txt", (f"{n} {name}" for n, name in enumerate(names, 1)))
     write_lines(folder / "image_class_labels.txt", (f"{i} {(i - 1) // 10 + 1}" for i in ids))
     write_lines(folder / "train_test_split.txt", (f"{i} {int((i - 1) % 10 < 7)}" for i in ids))
+    write_lines(folder / "bounding_boxes.txt", (f"{i} 10.0 5.0 20.0 {10.0 + i}" for i in ids))
     attributes = range(1, 313)
     write_lines(root / "attributes.txt", (f"{a} has_part_{a // 12}::v{a}" for a in attributes))
     write_lines(

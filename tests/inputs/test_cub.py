@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 from folders import cub_answer, make_cub, write_lines
+from PIL import Image
 
-from cpo_tutorial import InputError, add_noise, run
+from cpo_tutorial import InputError, add_noise, evaluate, run
 from cpo_tutorial.data import load_cub
 from cpo_tutorial.datasets import cub
 from cpo_tutorial.errors import Notice
@@ -134,3 +135,20 @@ def test_noise_by_certainty_on_real_answers(real_data, real_answers, tmp_path):
         )
     result = run("cub", root=folder, backbone="cnn", noise_kind="certainty", epochs=1)
     assert result.metrics["label_source"] == "vote"
+
+
+def test_boxes_are_cut_out_whole_even_where_they_overrun_the_image(tmp_path):
+    folder = make_cub(tmp_path / "boxed")
+    whole, boxed = (load_cub(folder, boxes=boxes) for boxes in (False, True))
+    for path in boxed.test.inputs.paths:
+        number, pixels = int(path.stem.partition("_")[2]), np.zeros((40, 50, 3), np.uint8)
+        pixels[5 : 15 + number, 10:30] = 255
+        Image.fromarray(pixels).save(path, "png")
+    assert boxed.test.inputs[:].min() == 255 and whole.test.inputs[:].min() == 0
+    assert boxed.identity() != whole.identity()
+    result = run(boxed, backbone="cnn", epochs=1, augment=True)
+    assert result.settings.boxes and result.data.test.inputs[:].min() == 255
+    assert evaluate(result.model, boxed.test).items() <= result.metrics.items()
+    (folder / "bounding_boxes.txt").write_text("1 0 0 5 5\n")
+    with pytest.raises(InputError, match="has no box"):
+        load_cub(folder, boxes=True)

@@ -60,3 +60,9 @@ def test_orders_share_their_ends_and_unknown_labels_correct_nothing(features):
     assert set(intervention_curve(model, unknown)["task_accuracy"]) == {uncertain[0]}
     with pytest.raises(InputError, match="one for each input and concept"):
         predict(model, features.test.inputs, torch.ones(1, 6))
+
+
+@pytest.mark.parametrize("rate", [25, -0.1, float("nan")])
+def test_randints_rate_is_a_probability(rate):
+    with pytest.raises(InputError, match="from 0 to 1"):
+        random_corrections(torch.ones(2, 3), rate, generator=torch.Generator())

@@ -9,14 +9,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from cpo_tutorial import estimate_time, load_model, predict, run
-from cpo_tutorial.devices import best_device, compute_type
+from cpo_tutorial.devices import best_device, compute_type, on_device
 from cpo_tutorial.errors import Notice
 from cpo_tutorial.models import MODELS
 from cpo_tutorial.runs.inputs import settle
 from cpo_tutorial.runs.single_run import new_model
-from cpo_tutorial.training.batches import batches
 from cpo_tutorial.training.checkpoint import Checkpoint
-from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.training.fit import Stage
 from cpo_tutorial.training.objective import Objective
 from cpo_tutorial.training.recipe import CONCEPT_LOSSES
 
@@ -27,6 +26,7 @@ CASES = [
     *({"loss": name} for name in CONCEPT_LOSSES if name != "cpo"),
     {"class_prior": True, "imbalance_weights": True},
     {"whole_set": True, "samples": 2},
+    {"sharpness": 0.1},
 ]
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -35,11 +35,11 @@ needs_gpu = pytest.mark.skipif(best_device().type == "cpu", reason="there is no 
 
 def stages_on(device, data, settings, with_prior=False):
     chosen, data = settle(data, settings)
-    model = new_model(data, chosen).to(device)
-    prior = new_model(data, chosen).to(device) if with_prior else None
+    model = on_device(new_model(data, chosen), torch.device(device))
+    prior = on_device(new_model(data, chosen), torch.device(device)) if with_prior else None
     for name in model.stages:
         stage = Stage(Objective(name, model, chosen, data.train, prior), 0)
-        yield stage, batches(data.train, model, chosen, stage.random)
+        yield stage, stage.batches(data.train)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_step_that_overflows_float16_is_skipped(features):
     stage.train_on(epoch)
     assert all(map(torch.equal, before, stage.model.parameters()))
     assert stage.optimiser.scaler.get_scale() < 2**16
-    assert not any(moment.any() for moment in stage.optimiser.state()[0].values())
+    assert {bool(moment.any()) for moment in stage.optimiser.state()[0].values()} == {False}
 
 
 class OneDevice(TorchDispatchMode):

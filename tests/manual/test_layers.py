@@ -2,6 +2,9 @@
 
 import ast
 import re
+import subprocess
+import sys
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -32,3 +35,26 @@ def test_no_module_imports_from_a_layer_above_it():
 def test_an_upward_import_is_caught():
     source = "from cpo_tutorial import run, losses\nimport cpo_tutorial.views.style"
     assert list(upward_imports("models", source)) == ["run", "views"]
+
+
+def test_a_loss_loads_torch_and_little_else():
+    code = "import sys, torch; before = {*sys.modules}; from cpo_tutorial.losses import cpo_loss\n"
+    code += "print(*{*sys.modules} - before)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert 2 <= sum(name.startswith("cpo_tutorial") for name in loaded) <= 8
+    others = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert others <= {"cpo_tutorial", "lazy_loader", "torch"}
+
+
+def test_the_lesson_and_the_package_stay_small():
+    def lines(paths):
+        return sum(len(path.read_text(encoding="utf-8").splitlines()) for path in paths)
+
+    package = ROOT / "cpo_tutorial"
+    lesson = [package / name for name in re.findall(r"^\d+\. `(\S+\.py)`", PAGE, re.MULTILINE)]
+    assert 10 <= len(lesson) <= 15 and lines(lesson) < 2000
+    assert lines(package.rglob("*.py")) < 11_000
+    folders = Counter(
+        path.parent for top in (package, ROOT / "tests") for path in top.rglob("*.py")
+    )
+    assert max(folders.values()) <= 14

@@ -51,6 +51,7 @@ def test_every_setting_is_described_and_the_recipes_are_the_defaults():
     assert [name for name in SETTING_NAMES if f"`{name}`" not in USING] == []
     recipes = [make_settings(), make_settings(data="cub"), make_settings(finetune=True)]
     rows = USING.split("| fine-tuned |\n")[1].split("\n\n")[0].splitlines()[1:]
+    assert len(rows) == 8
     for row in rows:
         name, *stated = (cell.strip(' `"') for cell in row.strip("|").split("|"))
         assert stated == [str(getattr(recipe, name)).removesuffix(".0") for recipe in recipes]
@@ -77,4 +78,4 @@ def test_the_map_names_only_code_that_exists():
         *re.findall(r"(?:def|class) (\w+)", code),
         *(p.stem for p in ROOT.glob("cpo*/**/*.toml")),
     }
-    assert set(names) - known == set()
+    assert names and set(names) - known == set()

@@ -7,6 +7,7 @@ import torch
 from cpo_tutorial import evaluate, load_model, predict, toy_birds
 from cpo_tutorial.cli import main
 from cpo_tutorial.data import load_cub
+from cpo_tutorial.devices import best_device
 from cpo_tutorial.metrics import task_accuracy
 
 
@@ -51,6 +52,10 @@ def test_an_earlier_result_is_never_overwritten_unasked(capsys):
         ("train --data cub --root nowhere", "no CUB_200_2011 in nowhere"),
         ("train --data cub --labels votes", "Did you mean 'vote'"),
         ("train --root somewhere", "'birds' takes no root"),
+        ("train --boxes", "'birds' takes no boxes"),
+        ("train --sheet one", "'birds' takes no sheet"),
+        ("train --standardise", "frozen backbone"),
+        ("train --device gpu", "Unknown device 'gpu'"),
         ("train --classes 1", "from 2 to 24"),
         ("train --backbone features", "images, not features"),
         ("train --model probcbm --loss cpo", "evidence lower bound"),
@@ -92,3 +97,28 @@ def test_each_loss_takes_its_option_and_an_unused_one_is_noted(capsys):
     assert "no effect" not in capsys.readouterr().err
     assert main([*quick, "--loss", "bce"]) == 0
     assert "assumed_noise has no effect" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [["--device", "cpu"], []])
+def test_the_chosen_device_wins_over_a_gpu(monkeypatch, flags):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setenv("CPO_DEVICE", "mps" if flags else "CPU")
+    assert main(["train", "--classes", "2", "--epochs", "1", "--out", "out", *flags]) == 0
+    assert "threads" in metrics("out")["hardware"]
+    assert best_device().type == ("mps" if flags else "cpu")
+
+
+def test_a_device_that_is_not_there_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    for command in ("train", "sweep cub_default --out out", "audit labels.csv --out out"):
+        assert main([*command.split(), "--device", "cuda"]) == 1
+        assert "'cuda' was asked for" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_on_the_cpu_gets_one_line(monkeypatch, capsys):
+    monkeypatch.setattr("cpo_tutorial.cli.settle", lambda *_, **__: torch.empty(2**60, dtype=bool))
+    assert main(["train"]) == 1
+    assert capsys.readouterr().err == "error: Out of memory. Lower --batch-size or --image-size.\n"
+    monkeypatch.setattr("cpo_tutorial.cli.settle", lambda *_, **__: torch.empty(-1))
+    with pytest.raises(RuntimeError, match="negative"):
+        main(["train"])

@@ -74,7 +74,8 @@ def test_dask_finishes_a_sweep_when_a_worker_is_killed(study):
 
         threading.Thread(target=kill_midway, daemon=True).start()
         table = study("out", client.get_executor(pure=False))
-        assert victim not in client.run(os.getpid, on_error="ignore").values()
+        alive = client.run(os.getpid, on_error="ignore").values()
+        assert alive and victim not in alive
     assert 3 <= len(saved_by_then) < len(list(Path("out/runs").glob("*.json")))
     assert (table["error"] == "").all()
     pd.testing.assert_frame_equal(table, alone)

@@ -53,6 +53,7 @@ def stop_after(monkeypatch):
         (TINY | {"epochs": 3, "optimizer": "sgd", "precision": "float16", "image_size": 32}, 2),
         ({"model": "probcbm_sequential", "embedding_samples": 2, "epochs": 2}, 2),
         ({"model": "cbm_sequential", "epochs": 3}, 4),
+        ({"sharpness": 0.1, "epochs": 2}, 1),
         ({"learning_rate": 1.0, "schedule": "plateau", "epochs": 60, "patience": 12}, 11),
     ],
 )
@@ -130,7 +131,7 @@ def test_a_resumed_run_keeps_the_repair_that_it_began_with(features, stop_after,
     stop_after(1)
     with pytest.raises(KeyboardInterrupt):
         run(features, **settings)
-    monkeypatch.setattr("cpo_tutorial.audit.labels.repair", None)
+    monkeypatch.setattr("cpo_tutorial.runs.label_noise.repair", None)
     with pytest.warns(Notice, match="Resuming"):
         labels = run(features, **settings).data.train.concepts
     assert (labels != features.train.concepts).float().mean() < 0.05
@@ -147,7 +148,7 @@ def test_a_failed_write_keeps_the_last_checkpoint(features, stopped, monkeypatch
         raise OSError(28, "No space left on device")
 
     before = stopped.read_bytes()
-    monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr("os.fsync", full)
     with pytest.warns(Notice), pytest.raises(InputError, match="No space left"):
         run(features, out="out", epochs=3)
     assert stopped.read_bytes() == before

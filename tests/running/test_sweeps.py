@@ -16,6 +16,7 @@ from cpo_tutorial.datasets import DATA_SETS, load_cub
 from cpo_tutorial.errors import Notice
 from cpo_tutorial.recorded import read_results
 from cpo_tutorial.runs import single_run
+from cpo_tutorial.studies.gradients import compare_gradients
 from cpo_tutorial.sweeps.curves import intervention_curves
 from cpo_tutorial.sweeps.experiment_file import read_experiment
 
@@ -31,8 +32,8 @@ def root(tmp_path):
 
 @pytest.fixture
 def trainings(monkeypatch):
-    calls, fit = [], single_run.fit
-    monkeypatch.setattr(single_run, "fit", lambda *a, **k: calls.append(a) or fit(*a, **k))
+    calls, train = [], single_run.train_stages
+    monkeypatch.setattr(single_run, "train_stages", lambda *a: calls.append(a) or train(*a))
     return calls
 
 
@@ -192,7 +193,68 @@ def test_a_failed_run_lets_go_of_its_model(root, monkeypatch):
         models.append(weakref.ref(model))
         raise MemoryError
 
-    monkeypatch.setattr(single_run, "fit", fail)
-    with pytest.warns(Notice, match="MemoryError"):
+    monkeypatch.setattr(single_run, "train_stages", fail)
+    with pytest.warns(Notice, match="Out of memory"):
         sweep(experiment(GRID), "out", root=root)
     assert alive == [0] * 4
+
+
+def test_tuning_within_each_seed_takes_that_seeds_best(root):
+    table = sweep(experiment("tune_each_seed = true\n" + TUNED), "out", root=root)
+    trials = read_results("out/study.tuning.csv")
+    best = trials.loc[trials.groupby(["loss", "seed"])["val_score"].idxmax()]
+    assert table["val_score"].tolist() == pytest.approx(best["val_score"].tolist(), abs=1e-5)
+
+
+def test_a_new_version_or_a_default_spelt_out_computes_nothing_again(root, trainings, monkeypatch):
+    sweep(experiment(SMALL), "out", root=root)
+    monkeypatch.setattr("cpo_tutorial.runs.provenance.version", lambda _: "9.0")
+    sweep(experiment(SMALL + "sharpness = 0\n"), "out", root=root)
+    assert len(trainings) == 1
+    with pytest.warns(Notice, match="earlier"):
+        sweep(experiment(SMALL + "sharpness = 0.1\n"), "out", root=root)
+    assert len(trainings) == 2
+
+
+@pytest.mark.parametrize("name", ["=1+1", "@SUM(A1)", "-x", "a;=1+1"])
+def test_a_methods_name_stays_text(root, name):
+    text = SMALL + f'[tune]\nconcept_weight = [1]\n[methods]\n"{name}" = {{}}\n'
+    assert sweep(experiment(text), "out", root=root)["method"].item() == name
+    for path in ("out/study.csv", "out/study.tuning.csv"):
+        assert pd.read_csv(path)["method"].item() in ("'" + name, "a;'=1+1")
+        assert read_results(path)["method"].item() == name
+
+
+def test_gradients_are_those_of_the_model_and_noise_that_were_asked_for(root, monkeypatch):
+    short = lambda data, settings, **_: compare_gradients(data, settings, 1, 1)  # noqa: E731
+    monkeypatch.setattr("cpo_tutorial.sweeps.measures.compare_gradients", short)
+    grid = '[grid]\nmodel = ["cbm", "cem"]\nnoise_kind = ["uniform", "group"]\n'
+    path = experiment('measure = "gradients"\n' + SMALL + "noise = 0.3\n" + grid)
+    with pytest.warns(Notice, match="epochs has no effect"):
+        table = sweep(path, "out", root=root)
+    assert table.groupby(["model", "noise_kind"])["log_distance"].mean().nunique() == 4
+    assert table[["epochs", "loss", "concept_weight"]].isna().all(axis=None)
+
+
+def test_cost_is_timed_on_the_labels_and_seed_that_it_records(root, monkeypatch):
+    seen = []
+
+    def fit(model, data, settings, seed, progress):
+        seen.append((data.train.concepts, seed))
+        return [None]
+
+    monkeypatch.setattr("cpo_tutorial.sweeps.measures.fit", fit)
+    sweep(experiment('measure = "cost"\n' + SMALL + "noise = 1\nseed = 4\n"), "out", root=root)
+    labels, seed = seen[-1]
+    assert seed == 4 and labels.equal(1 - load_cub(root).train.concepts)
+
+
+def test_best_and_last_are_two_ends_of_the_run_that_scores_measures(root):
+    text = SMALL.replace("epochs = 2", "epochs = 6\nnoise = 0.3\nlearning_rate = 0.3")
+    usual = sweep(experiment(text), "usual", root=root).iloc[0]
+    table = sweep(experiment('measure = "best and last"\n' + text), "ends", root=root)
+    best, last = (row for _, row in table.iterrows())
+    shared = ["task_accuracy", "concept_auc", "corrected_accuracy", "val_score"]
+    assert best[shared].tolist() == pytest.approx(usual[shared].tolist())
+    assert (best["weights"], last["weights"], last["epoch"]) == ("best", "last", 6)
+    assert (best["epoch"] == 6) == (best["flipped"] == last["flipped"])
