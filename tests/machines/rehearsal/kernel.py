@@ -1,0 +1,135 @@
+"""What a rehearsal changes in the notebook's kernel, before its first cell and after its last."""
+
+import ast
+import builtins
+import os
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from shutil import make_archive
+from unittest.mock import patch
+
+from folders import make_cub
+from IPython import get_ipython
+from IPython.display import display
+from stand_in import T4
+
+from cpo_tutorial.datasets import cub
+from cpo_tutorial.datasets.folders import data_root
+from cpo_tutorial.models import backbones
+from cpo_tutorial.randomness import stream
+from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.training.stopping import EarlyStopping
+from cpo_tutorial.views.widgets.base import LiveFigure
+from rehearsal.runner import NOTE
+from rehearsal.widgets import use
+
+totals, widgets, compared, stand_ins = Counter(), [], [], []
+
+
+def prepare(stand_in, cut, streams, small):
+    if stand_in:
+        stand_ins.append(T4().__enter__())
+        worker = f"from rehearsal import kernel; kernel.prepare_worker({cut})"
+        os.environ["DASK_DISTRIBUTED__WORKER__PRELOAD"] = repr([worker])
+    if cut:
+        cut_fits()
+    if streams:
+        change_streams(streams)
+    if not small:
+        offer_a_tiny_cub()
+    after(Stage, "step", lambda stage: totals.update([f"{stage.model.device.type} steps"]))
+    after(LiveFigure, "__init__", widgets.append)
+    builtins.__compared__, builtins.__asserted__ = note_value, note_assert
+    get_ipython().ast_transformers.append(NotedAsserts())
+
+
+def prepare_worker(cut):
+    T4().__enter__()
+    if cut:
+        cut_fits()
+
+
+def finish():
+    totals["widget answers"] = sum(len(use(widget)) for widget in widgets)
+    totals["operations"] = sum(device.operations for device in stand_ins)
+    display({NOTE: {"totals": totals}}, raw=True)
+
+
+def after(owner, name, note):
+    method = getattr(owner, name)
+
+    def noted(self, *args, **kwargs):
+        result = method(self, *args, **kwargs)
+        note(self)
+        return result
+
+    setattr(owner, name, noted)
+
+
+def cut_fits():
+    """Two epochs of one step. A fit on the CPU is left whole, and may be held to its result."""
+    train_on, finished = Stage.train_on, EarlyStopping.finished.fget
+
+    def one_step(stage, batches):
+        if stage.model.device.type == "cpu":
+            return train_on(stage, batches)
+        totals["cuts"] += 1
+        return train_on(stage, islice(batches, 1))
+
+    def after_two(stopping):
+        return finished(stopping) or (stopping.model.device.type != "cpu" and stopping.epochs >= 2)
+
+    Stage.train_on, EarlyStopping.finished = one_step, property(after_two)
+
+
+def change_streams(number):
+    """The data and the first weights stay, since the host draws them on any machine."""
+
+    def other(seed, purpose):
+        return stream(seed, f"{purpose} {number}")
+
+    for module in (Stage.__module__, "cpo_tutorial.studies.gradients"):
+        patch(f"{module}.stream", other).start()
+
+
+def offer_a_tiny_cub():
+    """An archive of 30 images where the download would be, and backbones with random weights."""
+    make_cub(Path("tiny"))
+    name = data_root(None) / cub.ARCHIVE.file_name
+    size = Path(make_archive(name, "gztar", "tiny")).rename(name).stat().st_size
+    cub.ARCHIVE = replace(cub.ARCHIVE, url="", size=size, sha256=None)
+    create = backbones._create
+    backbones._create = lambda name, pretrained, *args, **kwargs: create(
+        name, False, *args, **kwargs
+    )
+
+
+class NotedAsserts(ast.NodeTransformer):
+    """An assert reports its result and the numbers that it compared, and the cell goes on."""
+
+    def visit_Assert(self, node):
+        source = ast.Constant(ast.unparse(node.test))
+        for comparison in [each for each in ast.walk(node.test) if isinstance(each, ast.Compare)]:
+            sides = [comparison.left, *comparison.comparators]
+            comparison.left, *comparison.comparators = (call("__compared__", s) for s in sides)
+        return ast.copy_location(ast.Expr(call("__asserted__", node.test, source)), node)
+
+
+def call(name, *arguments):
+    return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
+
+
+def note_value(value):
+    values = value.tolist() if hasattr(value, "tolist") else value
+    values = values if isinstance(values, list) else [values]
+    if len(values) <= 4 and all(isinstance(each, int | float) for each in values):
+        compared.append(" ".join(f"{each:.4g}" for each in values))
+    return value
+
+
+def note_assert(result, source):
+    passes = bool(result) or totals["cuts"] > 0
+    display({NOTE: {"assert": source, "values": compared[:], "passes": passes}}, raw=True)
+    compared.clear()
