@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 COLAB_PYTHON ?= $(shell python3.13 -V >/dev/null 2>&1 && echo python3.13 || echo $(PYTHON))
 NOTEBOOKS ?= notebooks/*.ipynb
+REHEARSALS := tests/machines/test_rehearsals.py
 
 .PHONY: book setup test lint lab notebooks checkpoints benchmarks test-colab address test-package test-notebooks
+.PHONY: test-stand-in try-gpu
 
 book: setup
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
@@ -21,14 +23,20 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint test-package test-notebooks
+test: lint test-package test-notebooks test-stand-in
 
 # The book comes first, because the browser tests read it.
 test-package: book
-	$(BIN)/pytest tests/
+	$(BIN)/pytest tests/ --ignore $(REHEARSALS)
 
 test-notebooks: setup
 	$(BIN)/pytest --nbval notebooks/
+
+test-stand-in: setup
+	$(BIN)/pytest $(REHEARSALS)
+
+try-gpu: setup
+	$(BIN)/python tests/machines/try_gpu.py
 
 .venv-colab/installed: requirements-colab.txt pyproject.toml
 	$(COLAB_PYTHON) -m venv .venv-colab
@@ -45,7 +53,8 @@ lab: setup
 	$(BIN)/jupyter lab notebooks/
 
 notebooks: setup
-	TQDM_DISABLE=1 CPO_SMALL=1 $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+	TQDM_DISABLE=1 CPO_SMALL=1 CPO_DEVICE=cpu \
+		$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
 		$(NOTEBOOKS)
 

@@ -13,6 +13,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("nbval", False):
         os.environ["TQDM_DISABLE"] = "1"
         os.environ["CPO_SMALL"] = "1"  # Or chapter 11 would train in full on a GPU.
+        os.environ.setdefault("CPO_DEVICE", "cpu")  # The stored outputs are a CPU's.
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:

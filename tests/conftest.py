@@ -11,6 +11,8 @@ settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=
 settings.load_profile("seeded")
 
 REAL_DATA = os.environ.get("CPO_DATA")
+# Many tests compare exact bits, which only a CPU repeats. Those for a GPU ask for one.
+os.environ["CPO_DEVICE"] = "cpu"
 
 
 @pytest.fixture(autouse=True)

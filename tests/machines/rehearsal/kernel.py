@@ -19,8 +19,8 @@ from cpo_tutorial.datasets import cub
 from cpo_tutorial.datasets.folders import data_root
 from cpo_tutorial.models import backbones
 from cpo_tutorial.randomness import stream
-from cpo_tutorial.training.loop import Stage
-from cpo_tutorial.training.stopping import EarlyStopping
+from cpo_tutorial.studies import gradients
+from cpo_tutorial.training.fit import Stage
 from cpo_tutorial.views.widgets.base import LiveFigure
 from rehearsal.runner import NOTE
 from rehearsal.widgets import use
@@ -70,7 +70,12 @@ def after(owner, name, note):
 
 def cut_fits():
     """Two epochs of one step. A fit on the CPU is left whole, and may be held to its result."""
-    train_on, finished = Stage.train_on, EarlyStopping.finished.fget
+    train, train_on = Stage.train, Stage.train_on
+
+    def two_epochs(stage, *args, **kwargs):
+        if stage.model.device.type != "cpu":
+            stage.recipe = replace(stage.recipe, epochs=min(2, stage.recipe.epochs))
+        return train(stage, *args, **kwargs)
 
     def one_step(stage, batches):
         if stage.model.device.type == "cpu":
@@ -78,10 +83,13 @@ def cut_fits():
         totals["cuts"] += 1
         return train_on(stage, islice(batches, 1))
 
-    def after_two(stopping):
-        return finished(stopping) or (stopping.model.device.type != "cpu" and stopping.epochs >= 2)
+    def thirty_steps(clean, settings, steps, every):
+        totals["cuts"] += 1
+        return compare_gradients(clean, settings, min(steps, 30), max(every, 15))
 
-    Stage.train_on, EarlyStopping.finished = one_step, property(after_two)
+    Stage.train, Stage.train_on = two_epochs, one_step
+    # This has a loop of its own, and chapter 4 reads it from step 30 on.
+    compare_gradients, gradients.compare_gradients = gradients.compare_gradients, thirty_steps
 
 
 def change_streams(number):
@@ -90,7 +98,7 @@ def change_streams(number):
     def other(seed, purpose):
         return stream(seed, f"{purpose} {number}")
 
-    for module in (Stage.__module__, "cpo_tutorial.studies.gradients"):
+    for module in (Stage.__module__, gradients.__name__):
         patch(f"{module}.stream", other).start()
 
 

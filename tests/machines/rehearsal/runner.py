@@ -25,6 +25,7 @@ class Outcome:
     seconds: float
     faults: list[str] = field(default_factory=list)
     asserts: list[str] = field(default_factory=list)
+    printed: list[str] = field(default_factory=list)
     totals: dict[str, int] = field(default_factory=dict)
 
 
@@ -72,6 +73,8 @@ def rehearse(notebook, *, stand_in=True, cut=True, streams=0, small=False):
             outcome.totals |= note.get("totals", {})
             if output.output_type == "error":
                 outcome.faults.append(f"{place}: {described(output)}")
+            elif output.get("name") == "stdout":
+                outcome.printed.append(output.text)
             elif "assert" in note:
                 line = f"{place}: assert {note['assert']}  [{', '.join(note['values'])}]"
                 (outcome.asserts if note["passes"] else outcome.faults).append(line)
