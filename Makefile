@@ -4,7 +4,7 @@ COLAB_PYTHON ?= $(shell python3.13 -V >/dev/null 2>&1 && echo python3.13 || echo
 NOTEBOOKS ?= notebooks/*.ipynb
 REHEARSALS := tests/machines/test_rehearsals.py
 
-.PHONY: book setup test lint lab notebooks checkpoints benchmarks test-colab address test-package test-notebooks
+.PHONY: book setup test lint lab notebooks toy-models benchmarks test-colab address test-package test-notebooks
 .PHONY: test-stand-in try-gpu
 
 book: setup
@@ -58,8 +58,8 @@ notebooks: setup
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
 		$(NOTEBOOKS)
 
-checkpoints: setup
-	$(BIN)/python -m cpo_tutorial.recorded.checkpoints cpo_tutorial/recorded/toy_models
+toy-models: setup
+	$(BIN)/python book/train_toy_models.py
 
 benchmarks: setup
 	$(BIN)/python -m pip install --quiet -r benchmarks/requirements.txt

@@ -150,13 +150,15 @@ def main() -> None:
     for name, build in {"cbm": lambda: BareCBM(hidden=True), "cem": BareCEM}.items():
         rivals = {
             "ours": lambda name=name: our_loop(data, replace(settings, model=name)),
+            "cpo": lambda name=name: our_loop(data, replace(settings, model=name, loss="cpo")),
             "bare": lambda build=build: bare_loop(build(), data),
             "products": products_alone(build(), data),
         }
         times = race(rivals, rounds=3)
         print({name: f"{1000 * each / EPOCHS:.1f} ms an epoch" for name, each in times.items()})
         report(f"{name}, ours / bare", times["ours"] / times["bare"], at_most=1.3)
-        print(f"{name}, ours / matrix products: {times['ours'] / times['products']:.2f}")
+        report(f"{name}, ours / matrix products", times["ours"] / times["products"], at_most=1.4)
+        report(f"{name}, CPO / BCE", times["cpo"] / times["ours"], at_most=1.15)
     print_machine()
 
 

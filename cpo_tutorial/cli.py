@@ -46,10 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except OSError as error:
             place = f" {error.filename}" if error.filename else " a file"
             cause = error.strerror or error
-            print(
-                f"error: Cannot use{place}: {cause}. Choose another folder.",
-                file=sys.stderr,
-            )
+            print(f"error: Cannot use{place}: {cause}. Choose another folder.", file=sys.stderr)
         except (RuntimeError, MemoryError) as error:
             if explained(error) != OUT_OF_MEMORY:
                 raise
@@ -100,12 +97,8 @@ def build_parser() -> argparse.ArgumentParser:
     option("--epochs", type=int, metavar="N", help="the most epochs to train")
     option("--precision", metavar="TYPE", help="auto (default), float32, float16 or bfloat16")
     option("--seed", type=int, metavar="S")
-    option(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help="a run that stopped there resumes (default: a new folder in runs/)",
-    )
+    where = "a run that stopped there resumes (default: a new folder in runs/)"
+    option("--out", type=Path, metavar="DIR", help=where)
     option("--overwrite", action="store_true", help="start afresh, and replace what is in DIR")
     _add_loss_options(train)
 
@@ -219,8 +212,4 @@ def _audit(arguments: argparse.Namespace) -> int:
 
 
 def _data_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "root": arguments.root,
-        "download": arguments.download,
-        "progress": not arguments.quiet,
-    }
+    return dict(root=arguments.root, download=arguments.download, progress=not arguments.quiet)

@@ -60,7 +60,7 @@ def autocast(dtype: torch.dtype, device: torch.device) -> AbstractContextManager
 
 def cpu_has_bfloat16() -> bool:
     """Whether it is native, and so faster. An older torch cannot tell."""
-    found = getattr(torch.cpu, "get_capabilities", dict)()
+    found: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return any(found.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 

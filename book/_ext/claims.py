@@ -3,12 +3,12 @@
 from functools import cache
 
 import pandas as pd
+from claim_rows import MARKS, claim_rows
 from docutils import nodes
 from docutils.parsers.rst import Directive
 from sphinx.application import Sphinx
 
 from cpo_tutorial.scorecard import scorecard
-from cpo_tutorial.views.claims import MARKS, claim_rows
 
 
 @cache

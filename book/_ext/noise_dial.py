@@ -10,7 +10,7 @@ from cpo_tutorial.views.widgets import noise_dial
 
 class NoiseDial(Directive):
     def run(self) -> list[nodes.Node]:
-        runs = recorded.results("cub_noise").query("model == 'cbm'")
+        runs = recorded.results("cub200_map").query("weights == 'last'")
         return [nodes.raw("", noise_dial(runs).html(), format="html")]
 
 

@@ -3,13 +3,20 @@
 Evidence is on the labels' own scale, with yes as +1 and no as −1, ``(n, concepts)``.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.data.features import cached_features
+from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.devices import best_device, on_device
+from cpo_tutorial.errors import InputError
 from cpo_tutorial.evaluation import predict
 from cpo_tutorial.models import Architecture, build_model
+from cpo_tutorial.models.backbones import SMALL_CNN, frozen_network, timm_config
 from cpo_tutorial.randomness import stream
 from cpo_tutorial.training.fit import fit
 from cpo_tutorial.training.recipe import Recipe
@@ -17,6 +24,28 @@ from cpo_tutorial.training.recipe import Recipe
 LANDMARKS = 1024
 PENALTIES = torch.logspace(-2, 4, 13, dtype=torch.float64)
 FOLDS = 3
+CNN_SIZE = 64
+
+
+def evidence_inputs(
+    images: Tensor | ImageFiles,
+    backbone: str,
+    size: int | None,
+    progress: bool,
+    precision: str = "auto",
+) -> Tensor | ImageFiles:
+    """What an audit looks at: a frozen backbone's features, or small images to train on."""
+    if size is not None and size < 32:
+        raise InputError(f"image_size must be 32 pixels or more, not {size}.")
+    if backbone == SMALL_CNN:
+        if isinstance(images, Tensor):
+            return images
+        return cached_pixels(replace(images, size=size or CNN_SIZE, keep=1.0), progress)
+    size = size or timm_config(backbone).input_size[-1]
+    sized = images if isinstance(images, Tensor) else replace(images, size=size)
+    return cached_features(
+        sized, frozen_network(backbone, size), best_device(), progress, precision
+    )
 
 
 def class_votes(labels: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpo_tutorial.audit.evidence import FOLDS, class_votes, from_features, from_images
-from cpo_tutorial.audit.inputs import CNN_SIZE, evidence_inputs
+from cpo_tutorial.audit.evidence import (
+    CNN_SIZE,
+    FOLDS,
+    class_votes,
+    evidence_inputs,
+    from_features,
+    from_images,
+)
 from cpo_tutorial.audit.posterior import fit_posterior, wrong_probability
 from cpo_tutorial.data.arrays import as_split
 from cpo_tutorial.data.dataset import ConceptData, Split

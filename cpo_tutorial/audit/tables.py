@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial.audit.inputs import evidence_inputs
+from cpo_tutorial.audit.evidence import evidence_inputs
 from cpo_tutorial.audit.labels import Audit, audit_split
 from cpo_tutorial.audit.page import audit_page
 from cpo_tutorial.errors import InputError

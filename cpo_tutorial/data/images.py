@@ -25,12 +25,7 @@ Box = tuple[int, int, int, int]
 
 
 def read_image(path: str | Path, size: int, keep: float = 1.0) -> Tensor:
-    """The central square of an image file, as RGB, ``(3, size, size)``.
-
-    Args:
-        keep: The square's side, as a share of the image's shorter side.
-    """
-    return as_tensor(central_square(open_rgb(path), size, keep))
+    return ImageFiles((Path(path),), size, keep)[0]
 
 
 def open_rgb(path: str | Path) -> Image.Image:
@@ -62,13 +57,6 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def central_square(image: Image.Image, size: int, keep: float) -> Image.Image:
-    half = keep * min(image.size) / 2
-    x, y = image.width / 2, image.height / 2
-    box = (x - half, y - half, x + half, y + half)
-    return image.resize((size, size), Image.Resampling.BICUBIC, box)
 
 
 def as_tensor(image: Image.Image) -> Tensor:
@@ -114,9 +102,10 @@ class ImageFiles:
         return image.crop((left, top, min(right, image.width), min(bottom, image.height)))
 
     def square(self, row: int) -> Image.Image:
-        if self.boxes:
-            return self.open(row).resize((self.size, self.size), Image.Resampling.BICUBIC)
-        return central_square(self.open(row), self.size, self.keep)
+        image = self.open(row)
+        x, y, half = image.width / 2, image.height / 2, self.keep * min(image.size) / 2
+        centre = None if self.boxes else (x - half, y - half, x + half, y + half)
+        return image.resize((self.size, self.size), Image.Resampling.BICUBIC, centre)
 
     def uncropped(self, rows: Tensor) -> list[Tensor]:
         """The chosen images in their own shapes, for random crops to be cut from."""

@@ -162,16 +162,16 @@ class Standardise(nn.Module):
         return (features - self.mean) * self.scale
 
 
-def frozen_network(name: str, image_size: int, output: str = POOLED) -> TimmBackbone:
-    """A pretrained network that never trains. Each is loaded once."""
-    return _frozen_network(name, image_size, output)
-
-
 @cache
 def _frozen_network(name: str, image_size: int, output: str) -> TimmBackbone:
     if output == TRUNK and "layer4" not in dict(_create(name, False, False).named_children()):
         raise InputError(f"last_stage needs a ResNet, and {name} is not one. Leave it out.")
     return TimmBackbone(name, image_size, output, True).eval().requires_grad_(False)
+
+
+def frozen_network(name: str, image_size: int, output: str = POOLED) -> TimmBackbone:
+    """A pretrained network that never trains. Each is loaded once."""
+    return _frozen_network(name, image_size, output)
 
 
 def unit_pixels(images: Tensor, size: int) -> Tensor:

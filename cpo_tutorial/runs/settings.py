@@ -50,19 +50,7 @@ WHEN_FINETUNED = {
 class Settings(ModelOptions, Recipe):
     """A recipe and a model's options, with the data and the noise that they are used on.
 
-    Attributes:
-        data: ``"birds"``, ``"cub"``, ``"awa2"``, ``"celeba"``, or the path of a table.
-        classes, labels, individual, boxes: Passed to the data set's loader, if they are set.
-        image_column, class_column, split_column, ignore_columns, sheet: As in ``load_table``.
-        hidden_groups: Concept groups to leave out, so that concepts cannot tell the class.
-        noise: The rate of ``"uniform"`` or ``"group"`` noise.
-        noise_kind: One of those, or ``"certainty"``, which has its own rates.
-        noisy_validation: Whether validation labels are noised too. A user has no clean ones.
-        repair: Whether to audit and repair the training and validation labels first.
-        backbone: ``"cnn"``, the name of a timm model, or ``"features"`` for inputs that are.
-        finetune: Whether a timm backbone is trained. Otherwise its features are cached.
-        pretrained: With ``finetune``, whether to start from the published weights.
-        image_size: In pixels. The default is the data set's, or else the backbone's.
+    The book's page "Using the package" describes each.
     """
 
     # A run knows its data by their content, so where they are found is not compared.

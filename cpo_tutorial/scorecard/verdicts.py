@@ -14,17 +14,10 @@ import pandas as pd
 from cpo_tutorial import recorded
 from cpo_tutorial.errors import InputError, check_name
 from cpo_tutorial.scorecard import theory
-from cpo_tutorial.sweeps.comparisons import Rule, paired, with_gain
+from cpo_tutorial.sweeps.comparisons import Interval, Rule, paired, tuned, with_gain
 
 Entry = dict[str, Any]
 
-#: For what a claim expects of a difference, the rule's verdicts that bear it out.
-FITTING = {
-    "higher": {"higher"},
-    "lower": {"lower"},
-    "tie": {"tie"},
-    "not lower": {"higher", "tie", "unclear"},
-}
 FEW_GROUPS = 4
 #: Scores that are read from a column of JSON lists.
 FROM_LISTS: dict[str, tuple[str, Callable[[list[float]], float]]] = {
@@ -44,7 +37,7 @@ def scorecard(results: pd.DataFrame | Mapping[str, pd.DataFrame] | None = None) 
 
     Returns:
         A row for each test of each ``claim``, with the paper's number, ours and its interval,
-        whether it ``fits``, and the claim's ``verdict``. A test needs two seeds.
+        whether it ``fits``, its ``finding``, and the claim's ``verdict``. A test needs two seeds.
     """
     book = tomllib.loads(Path(__file__).with_name("claims.toml").read_text(encoding="utf-8"))
     rule, own = Rule(**book["compare"]), isinstance(results, pd.DataFrame)
@@ -66,41 +59,53 @@ def scorecard(results: pd.DataFrame | Mapping[str, pd.DataFrame] | None = None) 
                 tests += [] if own else [_theory_row(test)]
             elif not own or test.get("general", True):
                 scale = "your runs" if own else book["scales"][test["table"]]
-                tests.append(_results_row(test, table(test["table"]), rule) | {"scale": scale})
+                tests.append(_results_row(test, table(test["table"]), rule, own) | {"scale": scale})
         about = {key: claim[key] for key in ("claim", "topic", "source", "evidence", "next")}
-        verdict = _verdict([test["fits"] for test in tests])
+        verdict = _verdict({test["finding"] for test in tests} - {"not run"})
         rows += [about | {"verdict": verdict} | test for test in tests]
     return pd.DataFrame(rows)
 
 
-def _verdict(outcomes: list[bool | None]) -> str:
-    tested = [fits for fits in outcomes if fits is not None]
-    if not tested:
-        return "not tested"
-    return "holds" if all(tested) else "holds in part" if any(tested) else "not seen at our scale"
+def _finding(expected: str, found: Interval, rule: Rule) -> str:
+    """Whether an interval bears out a claim, says the opposite, or is too wide to say."""
+    outcome = rule.verdict(found)
+    if outcome == expected or (expected == "not lower" and found.low > -rule.margin):
+        return "fits"
+    return {"tie": "no difference", "unclear": "unclear"}.get(outcome, "reversed")
+
+
+def _verdict(findings: set[str]) -> str:
+    if "fits" in findings:
+        mixed = "holds in part, reversed in part" if "reversed" in findings else "holds in part"
+        return "holds" if len(findings) == 1 else mixed
+    strongest = [each for each in ("reversed", "unclear") if each in findings]
+    return next(iter(strongest), "not seen at our scale" if findings else "not tested")
 
 
 def _theory_row(test: Entry) -> Entry:
     value, fits = getattr(theory, test["theory"])()
     row = {"test": test["what"], "expected": test["expect"], "ours": value, "fits": fits}
-    return row | {"scale": "from the formula"}
+    return row | {"finding": "fits" if fits else "fails", "scale": "from the formula"}
 
 
-def _results_row(test: Entry, runs: pd.DataFrame, rule: Rule) -> Entry:
+def _results_row(test: Entry, runs: pd.DataFrame, rule: Rule, own: bool) -> Entry:
     runs = runs.query(test["where"]) if "where" in test else runs
+    runs = tuned(runs) if test.get("tuned") and not own else runs
     sides = [_side(runs, test, side) for side in ("ours", "baseline")]
     measured = all(len(side) and test["score"] in side for side in sides)
     found = rule.interval(
         paired(sides[0], sides[1], test["score"]) if measured else pd.Series(dtype=float)
     )
     outcome = rule.verdict(found) if found.seeds > 1 else None
+    finding = _finding(test["expect"], found, rule) if outcome else "not run"
     return {
         "test": test["what"],
         "expected": test["expect"],
         "paper": _papers_difference(test, runs),
         **dict(zip(("ours", "low", "high", "seeds"), found, strict=True)),
         "outcome": outcome,
-        "fits": outcome and outcome in FITTING[test["expect"]],
+        "finding": finding,
+        "fits": outcome and finding == "fits",
     }
 
 
@@ -129,6 +134,7 @@ def _papers_difference(test: Entry, runs: pd.DataFrame) -> float:
 def _with_scores(runs: pd.DataFrame) -> pd.DataFrame:
     runs = with_gain(runs[~_filled(runs["error"])] if "error" in runs else runs).copy()
     runs["incomplete"] = (runs["data"] == "celeba") | _filled(runs["hidden_groups"])
+    runs["weights"] = runs["weights"].fillna("best") if "weights" in runs else "best"
     runs["uniform"] = runs["noise_kind"] == "uniform"
     for score, (column, read) in FROM_LISTS.items():
         if column in runs:

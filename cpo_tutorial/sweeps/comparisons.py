@@ -91,26 +91,6 @@ def tuned(runs: pd.DataFrame, within: Sequence[str] = ("noise", "weights")) -> p
     return runs.loc[runs.groupby(["method", "seed", *within], sort=False)["val_score"].idxmax()]
 
 
-def unmatched(
-    runs: pd.DataFrame, method: str, rival: str, scores: Sequence[str], rule: Rule
-) -> list[float]:
-    """The values of λ at which ``method`` lies beyond ``rival``'s frontier.
-
-    At each of them, every λ of the rival is ``"lower"`` in at least one of the scores.
-    """
-    runs = with_gain(runs)
-    ours, theirs = (runs[runs["method"] == m].groupby("concept_weight") for m in (method, rival))
-
-    def falls_short(other: pd.DataFrame, point: pd.DataFrame) -> bool:
-        return any(rule.verdict(rule.interval(paired(other, point, s))) == "lower" for s in scores)
-
-    return [
-        float(point["concept_weight"].iloc[0])
-        for _, point in ours
-        if all(falls_short(other, point) for _, other in theirs)
-    ]
-
-
 def paired(ours: pd.DataFrame, theirs: pd.DataFrame, score: str) -> pd.Series:
     """The difference in a score, for each seed that both sets of runs have."""
     if ours["seed"].duplicated().any() or theirs["seed"].duplicated().any():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -13,6 +14,7 @@ from cpo_tutorial.data.dataset import ConceptData, Split, group_of
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.splitting import SPLIT_WORDS, divide, unseen_in_training
 from cpo_tutorial.errors import InputError, check_name
+from cpo_tutorial.files import as_path
 from cpo_tutorial.tables.cells import Cells
 from cpo_tutorial.tables.concepts import (
     UNKNOWN,
@@ -58,10 +60,6 @@ class LabelTable:
         )
         return "\n".join([summary, *self.notes])
 
-    def as_data(self) -> ConceptData:
-        splits = divide(self.everything, self.splits)
-        return ConceptData(self.name, *splits, self.concept_names, self.class_names)
-
 
 def is_table(name: str | Path) -> bool:
     return Path(name).suffix.lower() in SUFFIXES
@@ -89,15 +87,9 @@ def load_table(
         sheet: Needed only if a workbook has a table on several sheets.
         report: Whether to print what was understood.
     """
-    table = read_table(
-        source,
-        root=root,
-        image_column=image_column,
-        class_column=class_column,
-        split_column=split_column,
-        ignore_columns=ignore_columns,
-        sheet=sheet,
-    )
+    given = image_column, class_column, split_column, ignore_columns, sheet
+    options: dict[str, Any] = dict(zip(TABLE_OPTIONS, given, strict=True))
+    table = read_table(source, root=root, **options)
     unseen = unseen_in_training(table.everything.classes, table.splits)
     if unseen is not None:
         name = table.class_names[table.everything.classes[unseen]]
@@ -107,8 +99,8 @@ def load_table(
             f"the class {name!r} is in no training row, so it cannot be learned. Check its "
             "spelling, move some of its rows to 'train', or delete them.",
         )
-    options = image_column, class_column, split_column, ignore_columns, sheet
-    data = replace(table.as_data(), loaded_with=tuple(zip(TABLE_OPTIONS, options, strict=True)))
+    splits, names = divide(table.everything, table.splits), (table.concept_names, table.class_names)
+    data = ConceptData(table.name, *splits, *names, loaded_with=tuple(options.items()))
     if report:
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
         drawn = [name for name in ("val", "test") if name not in (table.splits or ())]
@@ -128,9 +120,9 @@ def read_table(
     sheet: str | None = None,
 ) -> LabelTable:
     """All the rows, whatever their splits. The arguments are those of ``load_table``."""
-    given = source if isinstance(source, pd.DataFrame) else Path(source).expanduser()
+    given = source if isinstance(source, pd.DataFrame) else as_path(source)
     name, beside = (given.name, given.parent) if isinstance(given, Path) else ("table", Path())
-    folder = Path(root or beside).expanduser()
+    folder = as_path(root or beside)
     ignored = [ignore_columns] if isinstance(ignore_columns, str) else ignore_columns
     try:
         cells = read_cells(given, (image_column, class_column), sheet)

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from cpo_tutorial.errors import InputError, check_name
+from cpo_tutorial.metrics import reliability
 from cpo_tutorial.views.plates import Plate
 from cpo_tutorial.views.style import INK, MUTED, Look, looks, wording
 
@@ -140,3 +141,26 @@ def _check_columns(table: pd.DataFrame, shown: str | Sequence[str], *keys: str |
     for column in [*columns, *filter(None, keys)]:
         check_name("column", column, map(str, table.columns))
     return columns
+
+
+def reliability_diagram(
+    panels: Mapping[str, Mapping[str, Tensor]], labels: Tensor, *, alt: str, event: str = "present"
+) -> Plate:
+    """Observed against stated probability, beside the diagonal.
+
+    Args:
+        panels: For each panel's title, probabilities by the name of what gave them.
+        event: What a label of 1 means.
+    """
+    x, y = "stated probability", f"share that were {event}"
+    parts = []
+    for title, named in panels.items():
+        points = {"calibrated": ([0.0, 1.0], [0.0, 1.0])}
+        for name, probs in named.items():
+            stated, observed, _ = reliability(probs, labels)
+            points[name] = (stated.tolist(), observed.tolist())
+        parts += [
+            pd.DataFrame({x: xs, y: ys, "method": name, "panel": title}).dropna()
+            for name, (xs, ys) in points.items()
+        ]
+    return lines(pd.concat(parts), x, y, panels="panel", alt=alt)

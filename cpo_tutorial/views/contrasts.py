@@ -1,23 +1,10 @@
-"""Charts that set methods against each other: paired differences, and frontiers."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Paired differences between methods, with their intervals."""
 
 import pandas as pd
-from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from cpo_tutorial.views.plates import Plate
-from cpo_tutorial.views.style import FAINT, INK, MUTED, looks, wording
-
-THIN: dict[str, Any] = {"linewidth": 1.3, "elinewidth": 0.6}
-#: A small label with a white edge, which stays legible over a line.
-ON_TOP: dict[str, Any] = {
-    "textcoords": "offset points",
-    "fontsize": 8,
-    "color": INK,
-    "path_effects": [withStroke(linewidth=2.5, foreground="white")],
-}
+from cpo_tutorial.views.style import FAINT, MUTED, looks, wording
 
 
 def differences(
@@ -49,29 +36,4 @@ def differences(
             axes.set(title=wording(score), xlabel="difference", ylim=(len(names) - 0.5, -0.5))
     seeds = " or ".join(map(str, sorted(set(found["seeds"]))))
     plate.note = f"Means of {seeds} paired seeds, with their intervals. The grey band is a tie."
-    return plate
-
-
-def frontier(runs: pd.DataFrame, scores: Sequence[str], *, alt: str, labelled: str) -> Plate:
-    """Task accuracy against each score, as λ grows, with a panel for each flip rate.
-
-    Args:
-        labelled: The method whose points carry their λ.
-    """
-    plate = Plate(alt, legend=looks(runs["method"]))
-    for score in scores:
-        for noise, part in runs.groupby("noise"):
-            with plate.panel(height=3.1) as axes:
-                for method, look in plate.legend.items():
-                    points = part[part["method"] == method].groupby("concept_weight")
-                    x, y = points[score], points["task_accuracy"]
-                    style: dict[str, Any] = {"color": look.colour, "marker": look.marker}
-                    axes.errorbar(x.mean(), y.mean(), y.std(), x.std(), **style, **THIN)
-                    if method == labelled:
-                        for weight, right, up in zip(x.groups, x.mean(), y.mean(), strict=True):
-                            axes.annotate(f"{weight:g}", (right, up), (3, 5), **ON_TOP)
-                axes.margins(0.08)
-                axes.set(title=f"flip rate {noise:g}", xlabel=wording(score))
-                axes.set_ylabel("task accuracy")
-    plate.note = f"Means of {runs['seed'].nunique()} seeds, one standard deviation each way."
     return plate

@@ -1,6 +1,6 @@
 """Images with words under them, and what a model makes of one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 
 from PIL import Image
@@ -19,21 +19,6 @@ def gallery(images: Tensor, titles: Sequence[str], *, alt: str, width: int = 104
         for image, title in zip(images, titles, strict=True)
     )
     return _card(tiles, alt)
-
-
-def label_changes(
-    image: Tensor, names: Sequence[str], truth: Tensor, versions: Mapping[str, Tensor], *, alt: str
-) -> Html:
-    """One image for each version of its labels, over those that it turned on (+) or off (−)."""
-    titles = []
-    for title, labels in versions.items():
-        changes = [
-            f"{'+' if change > 0 else '−'} {name.replace('::', ': ')}"
-            for name, change in zip(names, (labels - truth).tolist(), strict=True)
-            if abs(change) == 1
-        ]
-        titles.append("\n".join([title.upper(), *(changes or ["no change"])]))
-    return gallery(image.expand(len(titles), *image.shape), titles, alt=alt, width=156)
 
 
 def concept_bars(

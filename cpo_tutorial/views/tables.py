@@ -68,3 +68,12 @@ def _as_text(column: pd.Series, digits: int, first: object) -> pd.Series:
     else:
         text = column.map(str)
     return text.where(column.notna(), "")
+
+
+def claims(card: pd.DataFrame, chapter: int) -> Html:
+    """The rows of ``scorecard()`` that were run, and whose evidence is in a chapter."""
+    rows = card[card["evidence"].str.startswith(f"{chapter:02}") & card["fits"].notna()]
+    ends = rows[["low", "high"]].map(lambda v: f"{round(v, 3) + 0:.3f}").agg(" to ".join, axis=1)
+    test = rows["source"] + ": " + rows["test"] + " (" + rows["scale"] + ")"
+    rows = rows.assign(test=test, interval=ends.where(rows["low"].notna()))
+    return table(rows[["test", "ours", "interval", "finding"]])

@@ -102,13 +102,13 @@ def use_desk(widget, model, split):
 
 def use_dial(widget, runs):
     scores = ["task_accuracy", "concept_auc", "corrected_accuracy"]
-    wrong = []
-    widget.get_by_role("slider").click(position={"x": 2, "y": 16})
+    dial, wrong = widget.get_by_role("slider").first, []
+    dial.click(position={"x": 2, "y": 16})
     for rate, part in runs.groupby("noise"):
-        expect(widget.locator(".dial b")).to_have_text(f"{rate:.0%}")
+        expect(widget.locator(".dial b").first).to_have_text(f"{rate:.0%}")
         means = part.groupby("method", sort=False)[scores].mean().to_numpy().T.ravel()
         assert numbers(widget.locator(".cards")) == pytest.approx(means, abs=TOLERANCE)
         wrong.append(widget.locator(".chip.wrong").count())
-        widget.get_by_role("slider").press("ArrowRight")
+        dial.press("ArrowRight")
     assert wrong == sorted(wrong)
     assert wrong[0] == 0 < wrong[-1]

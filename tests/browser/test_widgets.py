@@ -36,7 +36,13 @@ def test_the_desk_in_the_book(page, site, birds):
 
 def test_the_dial_on_the_home_page(page, site):
     page.goto(f"{site}/book/index.html")
-    use_dial(page.locator(".cpo-dial"), recorded.results("cub_noise").query("model == 'cbm'"))
+    widget, runs = page.locator(".cpo-dial"), recorded.results("cub200_map")
+    knob = widget.get_by_role("slider", name="Weight λ")
+    knob.press("Home")
+    for weight, part in runs.query("weights == 'last'").groupby("concept_weight"):
+        expect(widget.locator(".dial b").last).to_have_text(f"{weight:g}")
+        use_dial(widget, part)
+        knob.press("ArrowRight")
 
 
 def test_a_finger_drags_the_block(page, birds):

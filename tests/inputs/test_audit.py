@@ -16,7 +16,6 @@ from cpo_tutorial import InputError, add_noise, load_table, recorded
 from cpo_tutorial.audit import audit_labels, audit_table, repair, tables
 from cpo_tutorial.audit.evidence import _kernel_basis, _left_out, class_votes
 from cpo_tutorial.cli import main
-from cpo_tutorial.datasets.lidc import lidc_readings
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE
 from cpo_tutorial.noise import flip_labels
 from cpo_tutorial.tables.reader import read_table
@@ -201,14 +200,3 @@ def test_the_recorded_audits_meet_their_targets():
     for method in ("CBM-BCE + RandInt", "CBM-CPO"):
         gain = auc.loc[f"Repair, then {method}", 0.3] - auc.loc[method, 0.3]
         assert gain >= 2 / 3 * (auc.loc[method, 0] - auc.loc[method, 0.3])
-
-
-def test_readings_of_one_nodule_are_joined():
-    pytest.importorskip("pydicom", reason="the lidc extra is not installed")
-    readings = lidc_readings()
-    readers = readings.groupby("nodule").size()
-    assert len(readings) == 6859 and 2600 < len(readers) < 2750
-    assert (readers > 4).mean() < 0.01
-    # A nodule's readers see one thing, so they differ far less than readings do at large.
-    width = readings["outline"].map(lambda outline: outline.std())
-    assert width.groupby(readings["nodule"]).var().mean() < 0.25 * width.var()

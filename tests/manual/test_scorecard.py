@@ -8,7 +8,7 @@ from scipy import stats
 
 from cpo_tutorial import InputError, recorded
 from cpo_tutorial.scorecard import scorecard
-from cpo_tutorial.sweeps.comparisons import Interval, Rule, compare, unmatched
+from cpo_tutorial.sweeps.comparisons import Interval, Rule, compare
 
 SEQUENTIAL = "CPO helps a sequentially trained CBM."
 
@@ -87,11 +87,3 @@ def test_an_interval_is_that_of_a_paired_t_test_whatever_the_order_of_the_rows()
 )
 def test_the_rule(low, high, verdict):
     assert Rule().verdict(Interval((low + high) / 2, low, high, 5)) == verdict
-
-
-def test_only_a_point_beyond_the_rivals_frontier_is_unmatched():
-    points = [("a", 1, 0.8, 0.6), ("a", 2, 0.7, 0.7), ("b", 1, 0.8, 0.6), ("b", 2, 0.6, 0.8)]
-    runs = pd.DataFrame(points, columns=["method", "concept_weight", "x", "y"])
-    runs = runs.merge(pd.DataFrame({"seed": [0, 1]}), how="cross")
-    assert unmatched(runs, "a", "b", ["x", "y"], Rule()) == [2]
-    assert unmatched(runs, "a", "b", ["x"], Rule()) == []

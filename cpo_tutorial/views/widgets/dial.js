@@ -2,6 +2,9 @@ function draw(config) {
   const last = config.positions.length - 1;
   const dial = h("input", { type: "range", min: 0, max: last, value: Math.max(0, last - 1), oninput: update });
   const rate = h("b", { class: "number" });
+  const heaviest = config.weights.length - 1;
+  const knob = h("input", { type: "range", min: 0, max: heaviest, value: Math.max(0, heaviest - 1), oninput: update });
+  const weight = h("b", { class: "number" });
   const labels = h("div", { class: "labels" });
   const tally = h("div", { class: "soft tally", "aria-live": "polite" });
   const cards = h("div", { class: "cards wide" });
@@ -19,6 +22,8 @@ function draw(config) {
 
   function update() {
     const position = config.positions[dial.valueAsNumber];
+    const w = knob.valueAsNumber;
+    weight.textContent = knob.ariaValueText = `${config.weights[w]}`;
     const wrong = position.labels.map((label, j) => label !== config.truth[j]);
     rate.textContent = dial.ariaValueText = `${Math.round(100 * position.rate)}%`;
     labels.replaceChildren(...[...groups].flatMap(([group, members]) => [
@@ -30,17 +35,18 @@ function draw(config) {
       h("section", { class: "card" }, h("b", {}, score), config.methods.map(({ name, colour }, m) =>
         h("div", { class: "reading" },
           h("div", { class: "spread" }, h("span", {}, name),
-            h("span", { class: "number" }, number(position.means[s][m]), h("span", { class: "soft" }, `±${position.spreads[s][m].toFixed(2)}`))),
-          bar(position.means[s][m], colour, config.positions[0].means[s][m]))))));
+            h("span", { class: "number" }, number(position.means[w][s][m]), h("span", { class: "soft" }, `±${position.spreads[w][s][m].toFixed(2)}`))),
+          bar(position.means[w][s][m], colour, config.positions[0].means[w][s][m]))))));
   }
 
   update();
   return [
-    h("label", { class: "row unbroken dial" }, "Flip rate", dial, rate),
+    h("label", { class: "row unbroken dial" }, h("span", {}, "Flip rate"), dial, rate),
     h("div", { class: "row centred" }, h("img", { class: "portrait", src: config.picture, alt: `A drawn ${config.species}` }), labels),
     tally,
+    ...(heaviest ? [h("label", { class: "row unbroken dial" }, h("span", {}, "Weight λ"), knob, weight)] : []),
     cards,
-    h("div", { class: "soft" }, `Mean ± standard deviation of ${config.seeds} seeds. A tick marks the score at the lowest rate.`),
+    h("div", { class: "soft" }, `Mean ± standard deviation of ${config.seeds} seeds. A tick marks the score at the lowest rate${heaviest ? ", with the same λ" : ""}.`),
   ];
 }
 

@@ -22,16 +22,23 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
     """Turn up the flip rate: a toy bird's labels go wrong, and the runs' scores follow.
 
     Args:
-        runs: A sweep's table, with each method at each rate of ``noise``.
+        runs: A sweep's table, with each method at each rate of ``noise``. If it also has each
+            at several values of ``concept_weight``, that becomes a second control.
     """
     for column in ("method", "noise", *SCORES):
         check_name("column", column, map(str, runs.columns))
     runs = runs.dropna(subset=list(SCORES))
     names, rates = list(runs["method"].unique()), sorted(set(runs["noise"]))
-    groups = runs.groupby(["noise", "method"])[list(SCORES)]
-    if runs.empty or groups.ngroups != len(names) * len(rates):
+    if runs.empty or runs.groupby(["noise", "method"]).ngroups != len(names) * len(rates):
         raise InputError("The dial needs a finished run of every method at every noise rate.")
-    means, spreads = groups.mean(), groups.std().fillna(0)
+    weights = sorted(set(runs.get("concept_weight", [])))
+    cells = len(names) * len(rates) * len(weights)
+    if len(weights) < 2 or runs.groupby(["concept_weight", "noise", "method"]).ngroups != cells:
+        runs, weights = runs.assign(concept_weight=0), [0]  # It was fixed, or tuned.
+    groups = runs.groupby(["noise", "concept_weight", "method"])[list(SCORES)]
+
+    def by_weight(table: pd.DataFrame) -> list[object]:
+        return [table.loc[weight].loc[names].to_numpy().T.tolist() for weight in weights]
 
     traits = traits_of(SPECIES)
     truth = torch.tensor([traits[n.split("::")[0]] == n.split("::")[1] for n in CONCEPT_NAMES])
@@ -40,8 +47,8 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
         {
             "rate": rate,
             "labels": flip_labels(truth, rate, generator=stream(0, "dial")).int().tolist(),
-            "means": means.loc[rate].loc[names].to_numpy().T.tolist(),
-            "spreads": spreads.loc[rate].loc[names].to_numpy().T.tolist(),
+            "means": by_weight(groups.mean().loc[rate]),
+            "spreads": by_weight(groups.std().fillna(0).loc[rate]),
         }
         for rate in rates
     ]
@@ -54,6 +61,7 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
         "methods": methods(names),
         "scores": [wording(score) for score in SCORES],
         "seeds": " or ".join(map(str, sorted(set(groups.size())))),
+        "weights": [float(weight) for weight in weights],
         "positions": positions,
     }
     return LiveFigure("dial", config, lambda question: {}, offline={})

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from cpo_tutorial.data.alignment import inputs_for, split_for
 from cpo_tutorial.data.dataset import Split
-from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.models import Architecture
 from cpo_tutorial.views.pictures import as_pil
@@ -57,7 +56,7 @@ def describe(examples: Examples, model: Architecture) -> tuple[Tensor, dict[str,
 def _images(examples: Examples, model: Architecture) -> Tensor:
     source = examples.inputs if isinstance(examples, Split) else examples
     if not isinstance(source, Tensor):
-        source = inputs_for(model, source.paths if isinstance(source, ImageFiles) else source)[:]
+        source = inputs_for(model, source)[:]
     if source.ndim != 4 or source.shape[1] != 3 or source.dtype != torch.uint8:
         raise InputError(
             f"A widget needs uint8 images (n, 3, height, width), not {source.dtype} of shape "

@@ -7,7 +7,23 @@ import pandas as pd
 
 from cpo_tutorial.views.plates import Html
 
-MARKS = {"holds": "●", "holds in part": "◐", "not seen at our scale": "○", "not tested": "–"}
+MARKS = {
+    "holds": "●",
+    "holds in part": "◐",
+    "holds in part, reversed in part": "◑",
+    "reversed": "⇄",
+    "unclear": "?",
+    "not seen at our scale": "○",
+    "not tested": "–",
+}
+FINDINGS = {
+    "fits": "✓",
+    "reversed": "⇄",
+    "unclear": "?",
+    "no difference": "○",
+    "fails": "✗",
+    "not run": "–",
+}
 
 
 def claim_rows(card: pd.DataFrame, chapters: str) -> Html:
@@ -20,7 +36,8 @@ def claim_rows(card: pd.DataFrame, chapters: str) -> Html:
 def _claim(tests: pd.DataFrame, chapters: str) -> str:
     claim = {key: escape(str(value)) for key, value in tests.iloc[0].items()}
     page, _, anchor = claim["evidence"].partition("#")
-    lines = "".join(map(_test, tests.to_dict("records")))
+    numbers = f"{chapters}/{page}.html#the-paper-s-claims"
+    lines = "".join(_test(test, numbers) for test in tests.to_dict("records"))
     return (
         f'<div class="cpo-claim" data-verdict="{claim["verdict"]}">'
         f'<p><span class="cpo-verdict">{MARKS[claim["verdict"]]} {claim["verdict"]}</span> '
@@ -31,11 +48,9 @@ def _claim(tests: pd.DataFrame, chapters: str) -> str:
     )
 
 
-def _test(test: dict[Any, Any]) -> str:
-    if pd.isna(test["fits"]):
-        mark, ours = "–", "not run"
-    else:
-        mark, ours = "✓" if test["fits"] else "✗", _signed(test["ours"])
+def _test(test: dict[Any, Any], link: str) -> str:
+    mark = FINDINGS[test["finding"]]
+    ours = "not run" if mark == "–" else f'<a href="{link}">{_signed(test["ours"])}</a>'
     scale = escape(test["scale"]) if mark != "–" else ""
     if mark != "–" and pd.notna(test["low"]):
         ours += f" [{_signed(test['low'])}, {_signed(test['high'])}], {test['outcome']}"
@@ -44,7 +59,7 @@ def _test(test: dict[Any, Any]) -> str:
     if pd.isna(test["paper"]):
         heading, paper = "needs", escape(test["expected"])
     return (
-        f'<div class="cpo-test"><span>{mark}</span>'
+        f'<div class="cpo-test"><span title="{test["finding"]}">{mark}</span>'
         f"<span>{escape(test['test'])} <small>{scale}</small></span>"
         f"<span><small>{heading}</small> {paper}</span>"
         f"<span><small>ours</small> {ours}</span></div>"
