@@ -139,7 +139,7 @@ def _read_boxes(folder: Path, index: pd.DataFrame) -> tuple[Box, ...]:
     path, columns = folder / "bounding_boxes.txt", ["id", "left", "top", "width", "height"]
     table = read_list(path, names=columns, dtype="float64").round().astype(int)
     table = table.drop_duplicates("id").set_index("id").reindex(index.index, fill_value=0)
-    if (table < (0, 0, 1, 1)).any(axis=None):
+    if (table < [0, 0, 1, 1]).any(axis=None):
         raise damaged(path, "an image has no box, or an empty one")
     return tuple((x, y, x + w, y + h) for x, y, w, h in table.to_numpy().tolist())
 

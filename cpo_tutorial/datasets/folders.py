@@ -10,12 +10,12 @@ import pandas as pd
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.datasets.download import Archive, fetch
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import cache_folder
+from cpo_tutorial.files import as_path, cache_folder
 
 
 def data_root(root: str | Path | None) -> Path:
     """``root`` if given, or else ``CPO_DATA``, or else ``data`` in the cache folder."""
-    return Path(root or os.environ.get("CPO_DATA") or cache_folder() / "data").expanduser()
+    return as_path(root or os.environ.get("CPO_DATA") or cache_folder() / "data")
 
 
 def find_folder(root: str | Path | None, archive: Archive, marker: str, download: bool) -> Path:

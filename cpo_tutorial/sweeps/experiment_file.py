@@ -13,17 +13,8 @@ from cpo_tutorial.files import FORMAT_VERSION, check_version
 from cpo_tutorial.runs.settings import SETTING_NAMES, checked
 from cpo_tutorial.sweeps.comparisons import Rule
 
-KEYS = (
-    "format_version",
-    "measure",
-    "settings",
-    "grid",
-    "tune",
-    "tune_at",
-    "methods",
-    "compare",
-    "tune_each_seed",
-)
+TABLES = ("settings", "grid", "tune", "tune_at", "methods", "compare")
+KEYS = ("format_version", "measure", "tune_each_seed", *TABLES)
 
 Values = dict[str, Any]
 

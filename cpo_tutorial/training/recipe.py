@@ -105,13 +105,8 @@ class Recipe:
         check_name("stop_on", self.stop_on, ("score", "loss"))
         for name in ("learning_rate", "batch_size", "epochs", "patience", "focus", "gce_exponent"):
             check_positive(name, getattr(self, name))
-        for name in (
-            "concept_weight",
-            "weight_decay",
-            "backbone_rate_factor",
-            "rotation",
-            "sharpness",
-        ):
+        rates = "weight_decay", "backbone_rate_factor", "rotation", "sharpness"
+        for name in ("concept_weight", *rates):
             if not getattr(self, name) >= 0:
                 raise InputError(f"{name} must be 0 or more, not {getattr(self, name)}.")
 

@@ -50,7 +50,7 @@ def lines(
                     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
                 axes.set(**{"xlabel": wording(x), "ylabel": wording(column), "title": title} | axis)
         _share_y(plate.axes[-len(parts) :])
-    plate.note = _seeds_note(table, [x, by, panels], "Bands")
+    plate.note = _seeds_note(table, [x, by, panels])
     return plate
 
 
@@ -61,31 +61,6 @@ def curves(x: Any, heights: Mapping[str, Any], *, alt: str, **options: Any) -> P
         for name, y in heights.items()
     ]
     return lines(pd.concat(parts), "x", "y", alt=alt, **options)
-
-
-def dots(
-    table: pd.DataFrame, x: str | Sequence[str], *, alt: str, by: str = "method", **axis: Any
-) -> Plate:
-    """A row for each value of ``by``, with each seed as a faint dot, and a panel for each ``x``."""
-    plate, styles = Plate(alt), looks(table.get(by, []))
-    for column in _check_columns(table, x, by):
-        with plate.panel(height=0.8 + 0.27 * len(styles)) as axes:
-            for row, (name, look) in enumerate(styles.items()):
-                values = table.loc[table[by] == name, column]
-                axes.plot(values, [row] * len(values), ".", color=look.colour, alpha=0.35)
-                spread = values.std() if len(values) > 1 else None
-                axes.errorbar(values.mean(), row, xerr=spread, fmt=look.marker, color=look.colour)
-            axes.set_yticks(range(len(styles)), [str(name) for name in styles])
-            axes.xaxis.set_major_locator(MaxNLocator(3))
-            axes.set(**{"xlabel": wording(column), "ylim": (len(styles) - 0.5, -0.5)} | axis)
-    plate.note = _seeds_note(table, [by], "Bars")
-    return plate
-
-
-def in_families(runs: pd.DataFrame) -> pd.DataFrame:
-    """Adds a ``family`` column, since all the methods are too many for one panel."""
-    plain = runs["model"].isin(["cbm", "coop"])
-    return runs.assign(family=plain.map({True: "CBMs", False: "CEMs and ProbCBM"}))
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -126,12 +101,12 @@ def _share_y(panels: list[Axes]) -> None:
         axes.set_ylim(min(lows) - extra, max(highs) + extra)
 
 
-def _seeds_note(table: pd.DataFrame, keys: list[str | None], marks: str) -> str:
+def _seeds_note(table: pd.DataFrame, keys: list[str | None]) -> str:
     counts = sorted(set(table.value_counts([key for key in keys if key])))
     if counts == [1]:
         return ""
     seeds = " or ".join(map(str, counts))
-    return f"Means of {seeds} seeds. {marks} span one standard deviation each way."
+    return f"Means of {seeds} seeds. Bands span one standard deviation each way."
 
 
 def _check_columns(table: pd.DataFrame, shown: str | Sequence[str], *keys: str | None) -> list[str]:

@@ -3,13 +3,13 @@
 import errno
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional
 
 from cpo_tutorial import InputError, Split, run
-from cpo_tutorial.data import pixels
 from cpo_tutorial.data.augmentation import jitter, random_crops
 from cpo_tutorial.data.images import ImageFiles, save_images
 from cpo_tutorial.data.pixels import cached_pixels
@@ -31,7 +31,7 @@ def seed(number=0):
 def test_cached_squares_are_the_decoded_images_and_are_decoded_once(files, monkeypatch):
     expected = files[:]
     cached_pixels(files, progress=False)
-    monkeypatch.setattr(pixels, "open_rgb", None)
+    monkeypatch.setattr("cpo_tutorial.data.images.open_rgb", None)
     decoded = cached_pixels(files, progress=False)
     assert torch.equal(decoded[:], expected) and torch.equal(decoded[1], expected[1])
     assert torch.equal(decoded.take(torch.tensor([2, 0]))[:], expected[[2, 0]])
@@ -61,16 +61,16 @@ def test_a_full_disk_is_named_and_leaves_nothing(files, monkeypatch):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")
-def test_the_cache_is_mapped_only_while_a_batch_is_held(files):
+def test_the_cache_is_mapped_only_while_a_batch_is_read(files):
     decoded = cached_pixels(files, progress=False, whole=True)
 
     def mapped():
         return decoded.file.name in Path("/proc/self/maps").read_text()
 
     batch = decoded.uncropped(torch.arange(2))
-    assert mapped()
-    del batch
-    assert not mapped()
+    assert len(batch) == 2 and not mapped()
+    held = np.memmap(decoded.file, mode="r")
+    assert len(held) and mapped()
 
 
 def test_crops_are_fresh_for_each_image_and_reach_the_ends_of_a_wide_one():

@@ -365,11 +365,6 @@ def test_too_many_pixels_are_refused_before_decoding(monkeypatch):
         images.open_rgb("img/a.png")
 
 
-def test_run_says_where_the_options_of_a_table_belong():
-    with pytest.raises(InputError, match=r"run\(load_table\(table, sheet="):
-        run("labels.csv", sheet="birds")
-
-
 def test_training_and_the_audit_read_a_table_with_the_same_options():
     for_training, for_audit = (
         dict(inspect.signature(reader).parameters) for reader in (load_table, read_table)

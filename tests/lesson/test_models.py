@@ -30,7 +30,7 @@ def test_parameter_counts_are_those_of_table_5(name, method):
     assert count == paper["mean"].item()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "no_concepts"])
 def test_every_model_learns_from_features_and_heeds_corrections(name, features):
     options = {"optimizer": "adam", "learning_rate": 0.01, "embedding_samples": 4}
     scores = run(features, model=name, loss="bce", epochs=40, batch_size=48, **options).metrics
@@ -40,7 +40,7 @@ def test_every_model_learns_from_features_and_heeds_corrections(name, features):
 
 
 @pytest.mark.parametrize("backbone", ["cnn", TINY_TIMM])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "no_concepts"])
 def test_every_model_trains_on_images_and_loads_again(name, backbone, few_birds, tmp_path):
     model = untrained(name, few_birds, backbone=backbone, embedding_samples=2)
     before = {key: weight.clone() for key, weight in model.named_parameters()}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.calibration import calibration_curve
 
-from cpo_tutorial import InputError, evaluate, run, toy_birds
+from cpo_tutorial import InputError, evaluate, predict, run, toy_birds
 from cpo_tutorial.data import load_cub
 from cpo_tutorial.data.augmentation import GREY, block, random_block_boxes
 from cpo_tutorial.datasets.birds import part_of
@@ -85,10 +85,10 @@ def test_a_model_that_knows_what_is_hidden_scores_1_and_a_blind_one_a_half(aware
     assert (table["rise_others"] == 0).all()
 
 
-def test_the_shipped_models_are_small_and_are_what_their_recipes_gave(models):
+def test_the_shipped_models_are_small_and_are_what_their_settings_gave(models):
     assert sum(path.stat().st_size for path in checkpoints.FOLDER.rglob("*.*")) < 2_000_000
     test = toy_birds().test
-    for name, (folder, settings) in checkpoints.RECIPES.items():
+    for name, (folder, settings) in checkpoints.TOY_MODELS.items():
         stored = read_json(checkpoints.FOLDER / folder / "settings.json")
         assert make_settings(**stored) == make_settings(**settings)
         scores, then = (
@@ -102,7 +102,9 @@ def test_widgets_take_image_files_with_no_labels(models, tmp_path):
     write_image(tmp_path / "mine.png", 0, size=(300, 200))
     desk = intervention_desk(models["ProbCBM"], [tmp_path / "mine.png"])
     assert desk.config["examples"][0]["labels"] == [None] * 24
-    assert sum(desk.answer({"image": 0, "corrections": [1] * 24})["classes"]) == pytest.approx(1)
+    expected = predict(models["ProbCBM"], [tmp_path / "mine.png"], torch.ones(1, 24)).class_logits
+    shown = desk.answer({"image": 0, "corrections": [1] * 24})["classes"]
+    assert shown == pytest.approx(expected[0].softmax(0).tolist(), abs=1e-4)
     assert desk.html() is None
 
 
