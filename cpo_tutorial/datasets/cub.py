@@ -108,7 +108,7 @@ def load_cub(
         concept_names=_concept_names(folder),
         class_names=tuple(name.partition(".")[2].replace("_", " ") for name in names[:count]),
         label_source=labels,
-        loaded_with=(("boxes", boxes),),
+        loaded_with=(("boxes", bool(boxes)),),
     )
 
 

@@ -87,7 +87,8 @@ def load_table(
         sheet: Needed only if a workbook has a table on several sheets.
         report: Whether to print what was understood.
     """
-    given = image_column, class_column, split_column, ignore_columns, sheet
+    ignored = [ignore_columns] if isinstance(ignore_columns, str) else ignore_columns
+    given = image_column, class_column, split_column, tuple(ignored), sheet
     options: dict[str, Any] = dict(zip(TABLE_OPTIONS, given, strict=True))
     table = read_table(source, root=root, **options)
     unseen = unseen_in_training(table.everything.classes, table.splits)

@@ -1,6 +1,8 @@
 """The verdicts follow from the recorded files and the stated rule, and from nothing else."""
 
+import json
 import math
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from scipy import stats
 
 from cpo_tutorial import InputError, recorded
 from cpo_tutorial.scorecard import scorecard
-from cpo_tutorial.sweeps.comparisons import Interval, Rule, compare
+from cpo_tutorial.sweeps.comparisons import Interval, Rule, compare, tuned
 
 SEQUENTIAL = "CPO helps a sequentially trained CBM."
 
@@ -30,7 +32,7 @@ def test_every_table_and_result_of_the_paper_has_a_row(card):
     assert card.loc[card["fits"].isna(), "source"].tolist() == ["Table 1, AwA2"]
 
 
-@pytest.mark.parametrize(("shift", "verdict"), [(0.2, "holds"), (-0.2, "not seen at our scale")])
+@pytest.mark.parametrize(("shift", "verdict"), [(0.2, "holds"), (-0.2, "reversed")])
 def test_altering_a_recorded_file_changes_its_verdict_alone(card, monkeypatch, shift, verdict):
     read = recorded.read_results
 
@@ -87,3 +89,44 @@ def test_an_interval_is_that_of_a_paired_t_test_whatever_the_order_of_the_rows()
 )
 def test_the_rule(low, high, verdict):
     assert Rule().verdict(Interval((low + high) / 2, low, high, 5)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("gaps", "verdict"),
+    [
+        ([0.05, 0.06, 0.07], "holds"),
+        ([-0.002, 0, 0.002], "holds"),
+        ([-0.1, 0, 0.1], "unclear"),
+        ([-0.05, -0.06, -0.07], "reversed"),
+    ],
+)
+def test_not_lower_must_clear_the_margin(gaps, verdict):
+    runs = recorded.results("cub_noise").query("noise == 0 and seed < 3").copy()
+    runs["task_accuracy"] = 0.7
+    runs.loc[runs["method"] == "CBM-CPO", "task_accuracy"] += gaps
+    assert verdicts(scorecard(runs))["A CBM with CPO is as accurate as a CEM with BCE."] == verdict
+
+
+def test_a_claim_with_a_reversed_test_says_so(card):
+    reversed_in = card[card["finding"] == "reversed"]
+    assert len(reversed_in) and reversed_in["verdict"].str.contains("reversed").all()
+    theorem = card[card["source"].str.contains("Theorem 4.3")]
+    assert {*theorem["finding"]} == {"fits", "fails"}
+
+
+def test_every_number_is_printed_where_its_link_leads(card):
+    tested = card[card["fits"].notna()]
+    for page, tests in tested.groupby(tested["evidence"].str.partition("#")[0]):
+        path = Path(__file__).parents[2] / f"notebooks/{page}.ipynb"
+        cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+        (at,) = [n for n, c in enumerate(cells) if "## The paper's claims" in "".join(c["source"])]
+        lines = cells[at + 1]["outputs"][0]["data"]["text/plain"]
+        for test in tests.itertuples():
+            (line,) = [each for each in lines if f"{test.test} ({test.scale})" in each]
+            assert f"{round(test.ours, 3) + 0:.3f}" in line and test.finding in line
+
+
+def test_tuning_keeps_each_seeds_own_best_by_validation_alone():
+    rows = [(0, 1, 0.6, 0.9), (0, 9, 0.7, 0.1), (1, 1, 0.8, 0.1), (1, 9, 0.7, 0.9)]
+    runs = pd.DataFrame(rows, columns=["seed", "concept_weight", "val_score", "task_accuracy"])
+    assert tuned(runs.assign(method="a"), within=[])["concept_weight"].tolist() == [9, 1]
