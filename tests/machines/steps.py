@@ -17,7 +17,7 @@ CASES = [
     *({"loss": name} for name in CONCEPT_LOSSES if name != "cpo"),
     {"class_prior": True, "imbalance_weights": True},
     {"whole_set": True, "samples": 2},
-    {"sharpness": 0.05},
+    {"sharpness": 0.1},
 ]
 
 

@@ -1,45 +1,17 @@
-"""Mixed precision and devices. The tests marked for a GPU skip without one."""
+"""The choice of a device, and mixed precision on the CPU. For GPUs, see test_gpus.py."""
 
 import math
 from itertools import islice
 
 import pytest
 import torch
+from steps import CASES, TINY, stages_on
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cpo_tutorial import estimate_time, load_model, predict, run
-from cpo_tutorial.devices import best_device, compute_type, on_device
-from cpo_tutorial.errors import Notice
-from cpo_tutorial.models import MODELS
-from cpo_tutorial.runs.inputs import settle
-from cpo_tutorial.runs.single_run import new_model
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial import estimate_time, run
+from cpo_tutorial.devices import best_device, compute_type
 from cpo_tutorial.training.fit import Stage
-from cpo_tutorial.training.objective import Objective
-from cpo_tutorial.training.recipe import CONCEPT_LOSSES
-
-TINY = {"backbone": "test_resnet", "finetune": True, "pretrained": False, "batch_size": 16}
-TINY |= {"embedding_samples": 2, "rotation": 10, "image_size": 32}
-CASES = [
-    *({"model": name} for name in MODELS),
-    *({"loss": name} for name in CONCEPT_LOSSES if name != "cpo"),
-    {"class_prior": True, "imbalance_weights": True},
-    {"whole_set": True, "samples": 2},
-    {"sharpness": 0.1},
-]
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-needs_gpu = pytest.mark.skipif(best_device().type == "cpu", reason="there is no GPU")
-
-
-def stages_on(device, data, settings, with_prior=False):
-    chosen, data = settle(data, settings)
-    model = on_device(new_model(data, chosen), torch.device(device))
-    prior = on_device(new_model(data, chosen), torch.device(device)) if with_prior else None
-    for name in model.stages:
-        stage = Stage(Objective(name, model, chosen, data.train, prior), 0)
-        yield stage, stage.batches(data.train)
 
 
 @pytest.mark.parametrize(
@@ -124,36 +96,3 @@ def test_an_estimate_scales_the_first_steps_to_the_whole_run(few_birds, monkeypa
     estimate = estimate_time(few_birds, batch_size=16, epochs=20)
     assert estimate.seconds == 10 * 3 * 20
     assert "about 30 s, so 20 take 10 min" in repr(estimate)
-
-
-@needs_cuda
-@pytest.mark.parametrize("precision", ["auto", "float16"])
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_on_cuda_a_step_never_synchronises(few_birds, case, precision):
-    for stage, epoch in stages_on("cuda", few_birds, TINY | case | {"precision": precision}):
-        stage.step(next(epoch))  # The first one sets up the optimiser's state.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            loss = stage.step(next(epoch))
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        assert loss.is_cuda and loss.isfinite()
-
-
-@needs_gpu
-def test_on_a_gpu_a_run_learns_resumes_and_loads_on_the_cpu(monkeypatch):
-    write = Checkpoint.write
-
-    def write_and_stop(*arguments):
-        write(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "write", write_and_stop)
-        run(out="out")
-    with pytest.warns(Notice, match="Resuming"):
-        result = run(out="out")
-    assert result.model.device.type != "cpu" and result.metrics["task_accuracy"] > 0.7
-    inputs = result.data.test.inputs
-    here, there = (predict(m, inputs).concept_probs for m in (load_model("out"), result.model))
-    assert torch.allclose(here, there, atol=0.02)
