@@ -103,8 +103,8 @@ def change_streams(number):
 
 
 def offer_a_tiny_cub():
-    """An archive of 30 images where the download would be, and backbones with random weights."""
-    make_cub(Path("tiny"))
+    """An archive of 20 images where the download would be, and backbones with random weights."""
+    make_cub(Path("tiny"), species=2)
     name = data_root(None) / cub.ARCHIVE.file_name
     size = Path(make_archive(name, "gztar", "tiny")).rename(name).stat().st_size
     cub.ARCHIVE = replace(cub.ARCHIVE, url="", size=size, sha256=None)
