@@ -18,6 +18,7 @@ from cpo_tutorial.training.fit import Stage
     ("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
 )
 def test_the_best_device_is_chosen(monkeypatch, cuda, mps, chosen):
+    monkeypatch.delenv("CPO_DEVICE")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert best_device().type == chosen
