@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cpo_tutorial.errors import InputError, check_name
 from cpo_tutorial.metrics import reliability
+from cpo_tutorial.sweeps.comparisons import Rule
 from cpo_tutorial.views.plates import Plate
 from cpo_tutorial.views.style import INK, MUTED, Look, looks, wording
 
@@ -24,6 +25,7 @@ def lines(
     by: str | None = "method",
     panels: str | None = None,
     level: float | None = None,
+    intervals: bool = False,
     **axis: Any,
 ) -> Plate:
     """A line for each value of ``by``, and a panel for each ``y`` and value of ``panels``.
@@ -31,6 +33,7 @@ def lines(
     Args:
         alt: What the figure shows, for a reader who cannot see it.
         level: Where to draw a horizontal line for reference.
+        intervals: Whether bands are 95% intervals of the mean, not standard deviations.
         axis: Passed to Matplotlib's ``Axes.set``, such as ``ylim`` or ``yscale``.
     """
     columns = _check_columns(table, y, x, by, panels)
@@ -38,19 +41,20 @@ def lines(
     styles: dict[Any, Look] = looks(series) if by else {"": Look(INK)}
     plate = Plate(alt, legend=styles if by else {})
     parts = _panels(table.assign(_series=series), panels)
+    reach: Any = (lambda v: Rule().interval(v).high - v.mean()) if intervals else "std"
     size = (4.8, 3.0) if len(parts) * len(columns) == 1 else ()
     for column in columns:
         for title, part in parts:
             with plate.panel(*size) as axes:
                 for name, rows in part.groupby("_series", sort=False):
-                    _line(axes, rows.groupby(x)[column].agg(["mean", "std"]), styles[name])
+                    _line(axes, rows.groupby(x)[column].agg(mean="mean", std=reach), styles[name])
                 if level is not None:
                     axes.axhline(level, color=MUTED, linewidth=0.9)
                 if pd.api.types.is_integer_dtype(table[x]):
                     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
                 axes.set(**{"xlabel": wording(x), "ylabel": wording(column), "title": title} | axis)
         _share_y(plate.axes[-len(parts) :])
-    plate.note = _seeds_note(table, [x, by, panels])
+    plate.note = _seeds_note(table, [x, by, panels], intervals)
     return plate
 
 
@@ -101,12 +105,13 @@ def _share_y(panels: list[Axes]) -> None:
         axes.set_ylim(min(lows) - extra, max(highs) + extra)
 
 
-def _seeds_note(table: pd.DataFrame, keys: list[str | None]) -> str:
+def _seeds_note(table: pd.DataFrame, keys: list[str | None], intervals: bool) -> str:
     counts = sorted(set(table.value_counts([key for key in keys if key])))
     if counts == [1]:
         return ""
     seeds = " or ".join(map(str, counts))
-    return f"Means of {seeds} seeds. Bands span one standard deviation each way."
+    bands = "are 95% intervals" if intervals else "span one standard deviation each way"
+    return f"Means of {seeds} seeds. Bands {bands}."
 
 
 def _check_columns(table: pd.DataFrame, shown: str | Sequence[str], *keys: str | None) -> list[str]:
