@@ -53,6 +53,8 @@ def lines(
                 if pd.api.types.is_integer_dtype(table[x]):
                     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
                 axes.set(**{"xlabel": wording(x), "ylabel": wording(column), "title": title} | axis)
+                if axis.get("xscale") == "log":  # Its own labels need maths, which is turned off.
+                    axes.set_xticks(ticks := table[x].unique(), [f"{each:g}" for each in ticks])
         _share_y(plate.axes[-len(parts) :])
     plate.note = _seeds_note(table, [x, by, panels], intervals)
     return plate

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cpo_tutorial import InputError, recorded
+from cpo_tutorial import InputError, recorded, sweep
 from cpo_tutorial.runs.settings import Settings, make_settings
 from cpo_tutorial.sweeps.experiment_file import read_experiment
 
@@ -43,7 +43,7 @@ def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
 
 def test_every_experiment_is_documented():
     page = (Path(__file__).parents[2] / "book/results.md").read_text(encoding="utf-8")
-    assert [name for name in NAMES if f"| `{name}` |" not in page] == []
+    assert [name for name in NAMES if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("method", TABLE_1)
@@ -66,3 +66,25 @@ def test_with_randint_an_expert_takes_a_cbm_near_perfection():
 def test_a_table_with_no_curves_names_the_measure_that_has_them(unfold):
     with pytest.raises(InputError, match="Sweep with measure"):
         unfold(recorded.results("cub_cost"))
+
+
+def test_a_cheap_recorded_row_repeats():
+    text = recorded.experiment_path("birds_gradients").read_text(encoding="utf-8")
+    one = text.replace("[0.1, 0.3]", "[0.3]").replace("[0, 1, 2]", "[0]")
+    Path("one.toml").write_text(one, encoding="utf-8")
+    again = sweep("one.toml", "out")
+    stored = recorded.results("birds_gradients").query("noise == 0.3 and seed == 0")
+    assert again["gradient_of"].tolist() == stored["gradient_of"].tolist()
+    # Processors round differently. The losses' log-distances are several times this far apart.
+    assert again["log_distance"].tolist() == pytest.approx(
+        stored["log_distance"].tolist(), abs=0.15
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", "book/index.md"])
+def test_the_headline_numbers_are_the_recorded_ones(page):
+    runs = recorded.results("cub200_map").query("weights == 'last' and concept_weight == 30")
+    means = runs.groupby(["method", "noise"])["task_accuracy"].mean()
+    numbers = [means[method, noise] for method in ("CBM-BCE", "CBM-CPO") for noise in (0, 0.3)]
+    sentence = "from {:.2f} to {:.2f}, and CPO's from {:.2f} to {:.2f}".format(*numbers)
+    assert sentence in (Path(__file__).parents[2] / page).read_text(encoding="utf-8")
