@@ -11,6 +11,7 @@ from cpo_tutorial.views.widgets import noise_dial
 class NoiseDial(Directive):
     def run(self) -> list[nodes.Node]:
         runs = recorded.results("cub200_map").query("weights == 'last'")
+        runs = runs[runs["method"] != "CBM-CPO, no RandInt"]
         return [nodes.raw("", noise_dial(runs).html(), format="html")]
 
 

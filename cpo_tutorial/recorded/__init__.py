@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from cpo_tutorial.errors import check_name
+from cpo_tutorial.studies.curves import epoch_curves, intervention_curves
 from cpo_tutorial.sweeps.comparisons import Rule
-from cpo_tutorial.sweeps.curves import epoch_curves, intervention_curves
 from cpo_tutorial.sweeps.experiment_file import read_experiment
 from cpo_tutorial.sweeps.results import read_results
 

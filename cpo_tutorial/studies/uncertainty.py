@@ -20,7 +20,7 @@ from cpo_tutorial.metrics import bernoulli_uncertainty, calibration_error, conce
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import frozen_network
 from cpo_tutorial.randomness import stream
-from cpo_tutorial.sweeps.curves import packed
+from cpo_tutorial.studies.curves import packed
 
 SIDES = (0.2, 0.4, 0.6)
 #: The changes in uncertainty at which their distribution is reported.

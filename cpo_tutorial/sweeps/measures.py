@@ -17,11 +17,11 @@ from cpo_tutorial.runs.label_noise import with_noise
 from cpo_tutorial.runs.settings import DATA_SETTINGS, SETTING_NAMES, Settings
 from cpo_tutorial.runs.single_run import new_model, scored_run, train
 from cpo_tutorial.studies.crops import lost_to_crops
+from cpo_tutorial.studies.curves import ORDERS, packed, packed_by_epoch
 from cpo_tutorial.studies.gradients import compare_gradients
 from cpo_tutorial.studies.memorisation import best_and_last, memorisation_history
 from cpo_tutorial.studies.streaming import first_round, stream_updates
 from cpo_tutorial.studies.uncertainty import fit_temperature, uncertainty_report
-from cpo_tutorial.sweeps.curves import ORDERS, packed, packed_by_epoch
 from cpo_tutorial.sweeps.source import Source
 from cpo_tutorial.training.checkpoint import Checkpoint
 from cpo_tutorial.training.fit import fit

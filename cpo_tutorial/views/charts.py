@@ -47,7 +47,7 @@ def lines(
         for title, part in parts:
             with plate.panel(*size) as axes:
                 for name, rows in part.groupby("_series", sort=False):
-                    _line(axes, rows.groupby(x)[column].agg(mean="mean", std=reach), styles[name])
+                    _line(axes, rows.groupby(x)[column].agg(["mean", reach]), styles[name])
                 if level is not None:
                     axes.axhline(level, color=MUTED, linewidth=0.9)
                 if pd.api.types.is_integer_dtype(table[x]):
@@ -74,7 +74,7 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def _line(axes: Axes, points: pd.DataFrame, look: Look) -> None:
-    mean, spread = points["mean"], points["std"]
+    mean, spread = points.iloc[:, 0], points.iloc[:, 1]
     # A long curve still gets a few markers, for a reader who cannot tell the colours apart.
     step = 1 if len(points) <= 12 else len(points) // 4
     first = len(axes.lines) * (step // 3 + 1) % step

@@ -11,13 +11,13 @@ from cpo_tutorial.views.style import wording
 SCORES = ("task_accuracy", "concept_auc", "concept_balanced_accuracy", "corrected_accuracy")
 
 
-def table(frame: pd.DataFrame, digits: int = 3) -> Html:
+def table(frame: pd.DataFrame, digits: int = 3, style: str = "") -> Html:
     """A data frame with its columns in words, which scrolls if the page is narrow."""
     named = any(name is not None for name in frame.index.names)
     shown = frame.reset_index() if named or frame.index.inferred_type == "string" else frame
     shown = shown.rename(columns=lambda name: "" if name == "index" else wording(name))
     shown = shown.rename_axis(columns=None).apply(_as_text, digits=digits, first=shown.columns[0])
-    classes = "cpo-table cpo-two-names" if _second_holds_names(shown) else "cpo-table"
+    classes = f"cpo-table {'cpo-two-names' if _second_holds_names(shown) else style}".strip()
     html = shown.to_html(index=False, border=0, classes=classes)
     return Html(f'<div style="overflow-x:auto">{html}</div>', shown.to_string(index=False))
 
@@ -73,7 +73,8 @@ def _as_text(column: pd.Series, digits: int, first: object) -> pd.Series:
 def claims(card: pd.DataFrame, chapter: int) -> Html:
     """The rows of ``scorecard()`` that were run, and whose evidence is in a chapter."""
     rows = card[card["evidence"].str.startswith(f"{chapter:02}") & card["fits"].notna()]
-    ends = rows[["low", "high"]].map(lambda v: f"{round(v, 3) + 0:.3f}").agg(" to ".join, axis=1)
+    text = rows[["ours", "low", "high"]].map(lambda value: f"{round(value, 3) + 0:.3f}")
+    ends = (" (" + text["low"] + " to " + text["high"] + ")").where(rows["low"].notna(), "")
     test = rows["source"] + ": " + rows["test"] + " (" + rows["scale"] + ")"
-    rows = rows.assign(test=test, interval=ends.where(rows["low"].notna()))
-    return table(rows[["test", "ours", "interval", "finding"]])
+    ours = text["ours"] + ends + ", " + rows["finding"]
+    return table(pd.DataFrame({"test": test, "ours": ours}), style="cpo-wraps")

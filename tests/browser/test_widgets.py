@@ -39,7 +39,8 @@ def test_the_dial_on_the_home_page(page, site):
     widget, runs = page.locator(".cpo-dial"), recorded.results("cub200_map")
     knob = widget.get_by_role("slider", name="Weight λ")
     knob.press("Home")
-    for weight, part in runs.query("weights == 'last'").groupby("concept_weight"):
+    runs = runs.query("weights == 'last' and method != 'CBM-CPO, no RandInt'")
+    for weight, part in runs.groupby("concept_weight"):
         expect(widget.locator(".dial b").last).to_have_text(f"{weight:g}")
         use_dial(widget, part)
         knob.press("ArrowRight")

@@ -15,10 +15,10 @@ TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()
 
 def matching(table, values):
     for name, value in values.items():
-        value = ", ".join(value) if isinstance(value, tuple) else value
         if name not in table:  # The setting was added after the table was recorded.
             assert value == getattr(Settings, name), name
             continue
+        value = ", ".join(value) if isinstance(value, tuple) else value
         table = table[table[name].isna() if value in (None, "") else table[name] == value]
     return table
 

@@ -16,8 +16,8 @@ from cpo_tutorial.datasets import DATA_SETS, load_cub
 from cpo_tutorial.errors import Notice
 from cpo_tutorial.recorded import read_results
 from cpo_tutorial.runs import single_run
+from cpo_tutorial.studies.curves import intervention_curves
 from cpo_tutorial.studies.gradients import compare_gradients
-from cpo_tutorial.sweeps.curves import intervention_curves
 from cpo_tutorial.sweeps.experiment_file import read_experiment
 
 SMALL = '[settings]\ndata = "cub"\nbackbone = "cnn"\nepochs = 2\n'
