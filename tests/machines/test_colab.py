@@ -87,7 +87,7 @@ def test_the_book_has_colab_buttons_only_with_an_address(url):
     assert (button in page) == ("colab.research" in page) == bool(url)
 
 
-@pytest.mark.parametrize("path", sorted(recorded.RECIPES.glob("*.toml")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", sorted(recorded.FOR_GPUS.glob("*.toml")), ids=lambda p: p.stem)
 def test_a_gpu_recipe_is_valid_and_has_every_row_of_table_1(path):
     plans = read_experiment(recorded.experiment_path(path.stem)).plans
     methods = {plan.method for plan in plans}
