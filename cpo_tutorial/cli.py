@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from cpo_tutorial.runs.inputs import settle
 from cpo_tutorial.runs.settings import SETTING_NAMES
 from cpo_tutorial.runs.single_run import kept_run
 from cpo_tutorial.sweeps.sweep import sweep
-from cpo_tutorial.tables.reader import TABLE_OPTIONS, is_table
+from cpo_tutorial.tables.options import TABLE_OPTIONS, TableOptions
+from cpo_tutorial.tables.reader import is_table
 from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
 from cpo_tutorial.training.recipe import CONCEPT_LOSSES, LOSS_OPTIONS, Recipe
 
@@ -88,7 +90,8 @@ def build_parser() -> argparse.ArgumentParser:
     option("--model", metavar="NAME", help=f"{', '.join(MODELS)} (default: cbm)")
     option("--loss", metavar="NAME", help=f"{', '.join(CONCEPT_LOSSES)} (default: cpo)")
     option("--noise", type=float, metavar="P", help="the rate of wrong labels to add")
-    option("--noise-kind", metavar="KIND", help="uniform (default), group or certainty")
+    option("--noise-kind", metavar="KIND", help="uniform (default), one_sided, group or certainty")
+    option("--noise-on-zeros", type=float, metavar="P", help="for one_sided: the rate for the 0s")
     option("--repair", action="store_true", help="audit and repair the labels first")
     option("--concept-weight", type=float, metavar="LAMBDA")
     option("--randint", type=float, metavar="P", help="the rate of RandInt (default: 0.25)")
@@ -110,11 +113,14 @@ def build_parser() -> argparse.ArgumentParser:
     audit = commands.add_parser("audit", help="find and repair a table's wrong concept labels")
     audit.set_defaults(command=_audit)
     option = audit.add_argument
-    option("table", help="a CSV, TSV or xlsx file, with a row for each image")
+    option("table", help="a CSV, TSV or xlsx file, or a folder with one for each split")
     option("--out", type=Path, metavar="DIR", required=True)
     option("--backbone", metavar="NAME", default=PHOTO_BACKBONE, help="a timm model, or cnn")
     option("--image-size", type=int, metavar="PIXELS")
     option("--precision", metavar="TYPE", default="auto", help="of the features, as in train")
+    option("--reviewed", metavar="FILE", help="a table of image, concept and truth")
+    option("--flip-rate", type=float, metavar="P", help="the share of wrong labels, if known")
+    option("--class-determines", action="store_true", help="a class's images share all concepts")
     option("--overwrite", action="store_true", help="replace an earlier audit in DIR")
 
     for command in (train, grid, audit):
@@ -127,12 +133,19 @@ def build_parser() -> argparse.ArgumentParser:
     for command in (train, grid):
         command.add_argument("--download", action="store_true", help="fetch an absent data set")
     for command in (train, audit):
-        option = command.add_argument_group("for a table").add_argument
-        for role in ("image", "class", "split"):
-            option(f"--{role}-column", metavar="NAME", help=f"default: {role}")
-        option("--ignore-columns", nargs="+", action="extend", metavar="NAME", help="not concepts")
-        option("--sheet", metavar="NAME", help="if a workbook has several tables")
+        _add_table_options(command)
     return parser
+
+
+def _add_table_options(command: argparse.ArgumentParser) -> None:
+    option = command.add_argument_group("for a table").add_argument
+    for each in fields(TableOptions):
+        kind: dict[str, Any] = {"metavar": "NAME" if "column" in each.name else "VALUE"}
+        if each.default == ():
+            kind |= {"nargs": "+", "action": "extend"}
+        elif each.default is False:
+            kind = {"action": "store_true"}
+        option("--" + each.name.replace("_", "-"), help=each.metadata["help"], **kind)
 
 
 def _add_loss_options(train: argparse.ArgumentParser) -> None:
@@ -201,6 +214,9 @@ def _audit(arguments: argparse.Namespace) -> int:
         backbone=arguments.backbone,
         image_size=arguments.image_size,
         precision=arguments.precision,
+        reviewed=arguments.reviewed,
+        flip_rate=arguments.flip_rate,
+        class_determines=arguments.class_determines,
         overwrite=arguments.overwrite,
         progress=not arguments.quiet,
         root=arguments.root,

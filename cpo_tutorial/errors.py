@@ -57,15 +57,19 @@ def check_positive(name: str, value: float) -> None:
         raise InputError(f"{name} must be a finite number above 0, not {value}.")
 
 
-def check_labels(labels: Tensor) -> None:
-    """Refuse concept labels other than 0, 1 and NaN."""
+def check_labels(labels: Tensor, soft: bool = False) -> None:
+    """Refuse concept labels other than 0, 1 and NaN or, if ``soft``, a number between."""
     _check_tensor("labels", labels)
-    bad = ~((labels == 0) | (labels == 1) | labels.isnan())
+    outside = (labels < 0) | (labels > 1)
+    bad = outside if soft else ~((labels == 0) | (labels == 1) | labels.isnan())
     if bad.any():
         where = tuple(bad.nonzero()[0].tolist())
+        remedy = "Recode them: (labels + 1) / 2 does it for -1/1."
+        if not outside.any():
+            remedy = "Round them or, for a loss or a data set, pass soft_labels=True."
         raise InputError(
-            f"Concept labels must be 0, 1 or NaN (unknown), but the one at {where} is "
-            f"{labels[where].item():g}. Recode them: (labels + 1) / 2 does it for -1/1."
+            f"Concept labels must be {'from 0 to 1' if soft else '0, 1'} or NaN (unknown), but "
+            f"the one at {where} is {labels[where].item():g}. {remedy}"
         )
 
 

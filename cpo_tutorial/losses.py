@@ -5,6 +5,7 @@ precision at least, so a half-precision input gives a float32 loss.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -33,13 +34,19 @@ ESTIMATORS = ("gumbel", "sampled", "expected")
 
 
 def bce_loss(
-    logits: Tensor, labels: Tensor, *, reduction: str = "mean", check_values: bool = True
+    logits: Tensor,
+    labels: Tensor,
+    *,
+    soft_labels: bool = False,
+    reduction: str = "mean",
+    check_values: bool = True,
 ) -> Tensor:
     """Binary cross-entropy, ``softplus(-m)`` with the margin ``m = (2c - 1) z``.
 
     Args:
         logits: Concept logits ``z``, ``(batch, concepts)``.
         labels: Concept labels ``c``, each 0, 1 or NaN, ``(batch, concepts)``.
+        soft_labels: Allow labels between 0 and 1. The loss is then ``c L(1) + (1 - c) L(0)``.
         reduction: ``"mean"`` over the known labels, ``"sum"``, or ``"none"``, which
             gives 0 for an unknown label.
         check_values: Whether to check the labels, which makes the host wait for a GPU.
@@ -48,8 +55,7 @@ def bce_loss(
         >>> bce_loss(torch.zeros(1, 2), torch.tensor([[1, torch.nan]]))
         tensor(0.6931)
     """
-    m, known = _margins(logits, labels, check_values)
-    return _reduce(softplus(-m), known, reduction)
+    return _of_margin(lambda m: softplus(-m), logits, labels, soft_labels, reduction, check_values)
 
 
 def cpo_loss(
@@ -62,6 +68,7 @@ def cpo_loss(
     samples: int = 1,
     whole_set: bool = False,
     generator: torch.Generator | None = None,
+    soft_labels: bool = False,
     reduction: str = "mean",
     check_values: bool = True,
 ) -> Tensor:
@@ -82,6 +89,7 @@ def cpo_loss(
         whole_set: Compare whole concept vectors, with one loss for each row, in place of
             one concept at a time. The mean is then over rows, so the gradient is larger.
         generator: The source of the draws. ``None`` is torch's global generator.
+        soft_labels: As in ``bce_loss``. With ``whole_set``, each sample draws its labels too.
         reduction: ``"mean"`` over the known labels (over rows that have one, for
             ``whole_set``), ``"sum"``, or ``"none"``, which gives 0 for an unknown label.
         check_values: Whether to check the labels and the prior, which makes the host wait
@@ -96,20 +104,26 @@ def cpo_loss(
         tensor([[-0.2500]])
     """
     check_cpo_options(estimator, beta, samples, whole_set)
-    z, c, known = _known_entries(logits, labels, check_values)
+    z, c, known = _known_entries(logits, labels, soft_labels, check_values)
     z0 = 0.0 if prior_logits is None else _prior(prior_logits, z, known, check_values)
 
-    if estimator == "expected":
+    def expected(c: Tensor) -> Tensor:
         sign = 2 * c - 1
         p = torch.sigmoid(sign * z).detach()
-        loss = (1 - p) * softplus(-beta * sign * (z - z0)) + p * math.log(2)
-        return _reduce(loss, known, reduction)
+        return (1 - p) * softplus(-beta * sign * (z - z0)) + p * math.log(2)
 
+    def drawn(c: Tensor) -> Tensor:
+        preference = beta * (c - draws) * (z - z0)
+        return softplus(-(preference.sum(-1) if whole_set else preference)).mean(0)
+
+    if estimator == "expected":
+        return _reduce(_over_labels(expected, c, soft_labels), known, reduction)
     draws = _draw(z, samples, generator, straight_through=estimator == "gumbel")
-    preference = beta * (c - draws) * (z - z0)
-    if whole_set:
-        preference, known = preference.sum(-1), known.any(-1)
-    return _reduce(softplus(-preference).mean(0), known, reduction)
+    if not whole_set:
+        return _reduce(_over_labels(drawn, c, soft_labels), known, reduction)
+    if soft_labels:  # Their exact mean would have 2^k terms.
+        c = (uniform(draws.shape, z, generator) < c).to(z.dtype)
+    return _reduce(drawn(c), known.any(-1), reduction)
 
 
 def smoothed_loss(
@@ -117,6 +131,7 @@ def smoothed_loss(
     labels: Tensor,
     *,
     smoothing: float = 0.1,
+    soft_labels: bool = False,
     reduction: str = "mean",
     check_values: bool = True,
 ) -> Tensor:
@@ -126,8 +141,11 @@ def smoothed_loss(
         smoothing: The coin flip's share. The other arguments are those of ``bce_loss``.
     """
     check_probability("smoothing", smoothing)
-    m, known = _margins(logits, labels, check_values)
-    return _reduce(softplus(-m) + smoothing / 2 * m, known, reduction)
+
+    def loss(m: Tensor) -> Tensor:
+        return softplus(-m) + smoothing / 2 * m
+
+    return _of_margin(loss, logits, labels, soft_labels, reduction, check_values)
 
 
 def focal_loss(
@@ -135,6 +153,7 @@ def focal_loss(
     labels: Tensor,
     *,
     focus: float = 2.0,
+    soft_labels: bool = False,
     reduction: str = "mean",
     check_values: bool = True,
 ) -> Tensor:
@@ -144,8 +163,11 @@ def focal_loss(
         focus: The exponent. The other arguments are those of ``bce_loss``.
     """
     check_positive("focus", focus)
-    m, known = _margins(logits, labels, check_values)
-    return _reduce((focus * logsigmoid(-m)).exp() * softplus(-m), known, reduction)
+
+    def loss(m: Tensor) -> Tensor:
+        return (focus * logsigmoid(-m)).exp() * softplus(-m)
+
+    return _of_margin(loss, logits, labels, soft_labels, reduction, check_values)
 
 
 def gce_loss(
@@ -153,6 +175,7 @@ def gce_loss(
     labels: Tensor,
     *,
     exponent: float = 0.7,
+    soft_labels: bool = False,
     reduction: str = "mean",
     check_values: bool = True,
 ) -> Tensor:
@@ -165,8 +188,11 @@ def gce_loss(
             those of ``bce_loss``.
     """
     check_positive("exponent", exponent)
-    m, known = _margins(logits, labels, check_values)
-    return _reduce(-(exponent * logsigmoid(m)).expm1() / exponent, known, reduction)
+
+    def loss(m: Tensor) -> Tensor:
+        return -(exponent * logsigmoid(m)).expm1() / exponent
+
+    return _of_margin(loss, logits, labels, soft_labels, reduction, check_values)
 
 
 def forward_corrected_loss(
@@ -174,6 +200,7 @@ def forward_corrected_loss(
     labels: Tensor,
     *,
     flip_rate: float,
+    soft_labels: bool = False,
     reduction: str = "mean",
     check_values: bool = True,
 ) -> Tensor:
@@ -184,10 +211,13 @@ def forward_corrected_loss(
             those of ``bce_loss``.
     """
     check_flip_rate(flip_rate)
-    m, known = _margins(logits, labels, check_values)
-    kept = logsigmoid(m) + math.log(1 - flip_rate)
-    flipped = logsigmoid(-m) + (math.log(flip_rate) if flip_rate else -math.inf)
-    return _reduce(-torch.logaddexp(kept, flipped), known, reduction)
+
+    def loss(m: Tensor) -> Tensor:
+        kept = logsigmoid(m) + math.log(1 - flip_rate)
+        flipped = logsigmoid(-m) + (math.log(flip_rate) if flip_rate else -math.inf)
+        return -torch.logaddexp(kept, flipped)
+
+    return _of_margin(loss, logits, labels, soft_labels, reduction, check_values)
 
 
 def check_flip_rate(rate: float) -> None:
@@ -221,20 +251,32 @@ def _draw(
 
 
 def _known_entries(
-    logits: Tensor, labels: Tensor, check_values: bool
+    logits: Tensor, labels: Tensor, soft: bool, check_values: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Logits and labels with 0 where the label is unknown, and the mask of the rest."""
     check_same_shape(logits=logits, labels=labels)
     if check_values:
-        check_labels(labels)
+        check_labels(labels, soft)
     dtype = torch.promote_types(logits.dtype, torch.float32)
     known = labels == labels  # NaN alone differs from itself.
     return logits.to(dtype).where(known, 0), labels.to(dtype).nan_to_num(), known
 
 
-def _margins(logits: Tensor, labels: Tensor, check_values: bool) -> tuple[Tensor, Tensor]:
-    z, c, known = _known_entries(logits, labels, check_values)
-    return (2 * c - 1) * z, known
+def _over_labels(loss: Callable[[Tensor], Tensor], c: Tensor, soft: bool) -> Tensor:
+    """A soft label weighs the two hard ones. To put it in their place gives a wrong gradient."""
+    return c * loss(torch.ones_like(c)) + (1 - c) * loss(torch.zeros_like(c)) if soft else loss(c)
+
+
+def _of_margin(
+    loss: Callable[[Tensor], Tensor],
+    logits: Tensor,
+    labels: Tensor,
+    soft: bool,
+    reduction: str,
+    check_values: bool,
+) -> Tensor:
+    z, c, known = _known_entries(logits, labels, soft, check_values)
+    return _reduce(_over_labels(lambda c: loss((2 * c - 1) * z), c, soft), known, reduction)
 
 
 def _prior(prior_logits: Tensor, z: Tensor, known: Tensor, check_values: bool) -> Tensor:

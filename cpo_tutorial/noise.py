@@ -9,19 +9,24 @@ from cpo_tutorial.randomness import uniform
 __all__ = ["flip_by_certainty", "flip_labels", "swap_within_groups"]
 
 
-def flip_labels(labels: Tensor, rate: float, *, generator: torch.Generator) -> Tensor:
+def flip_labels(
+    labels: Tensor, rate: float, *, generator: torch.Generator, on_zeros: float | None = None
+) -> Tensor:
     """Flip each label independently with probability ``rate`` (§5.2).
 
     Args:
         labels: Concept labels, each 0, 1 or NaN, in any shape.
+        on_zeros: A rate of their own for the 0s. With 0, present concepts are only missed.
 
     Example:
         >>> flip_labels(torch.tensor([0, 1, torch.nan]), 1.0, generator=torch.Generator())
         tensor([1., 0., nan])
     """
     check_probability("The noise rate", rate)
+    check_probability("The rate on 0s", on_zeros or 0)
     check_labels(labels)
-    return _flip(labels, uniform(labels.shape, labels, generator) < rate)
+    rates = rate if on_zeros is None else torch.where(labels == 1, rate, on_zeros)
+    return _flip(labels, uniform(labels.shape, labels, generator) < rates)
 
 
 def flip_by_certainty(labels: Tensor, certainty: Tensor, *, generator: torch.Generator) -> Tensor:

@@ -3,6 +3,7 @@
 Evidence is on the labels' own scale, with yes as +1 and no as −1, ``(n, concepts)``.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -21,10 +22,12 @@ from cpo_tutorial.randomness import stream
 from cpo_tutorial.training.fit import fit
 from cpo_tutorial.training.recipe import Recipe
 
-LANDMARKS = 1024
+LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 2048, 8192
 PENALTIES = torch.logspace(-2, 4, 13, dtype=torch.float64)
 FOLDS = 3
 CNN_SIZE = 64
+
+OfRows = Callable[[Tensor], Tensor]
 
 
 def evidence_inputs(
@@ -35,6 +38,8 @@ def evidence_inputs(
     precision: str = "auto",
 ) -> Tensor | ImageFiles:
     """What an audit looks at: a frozen backbone's features, or small images to train on."""
+    if isinstance(images, Tensor) and images.ndim == 2:
+        return images
     if size is not None and size < 32:
         raise InputError(f"image_size must be 32 pixels or more, not {size}.")
     if backbone == SMALL_CNN:
@@ -52,7 +57,8 @@ def class_votes(labels: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Among the class's *other* labels for a concept: yeses less noes, and how many."""
     signs = (2 * labels - 1).nan_to_num()
     empty = labels.new_zeros(int(classes.max()) + 1, labels.shape[1])
-    lead, count = (empty.index_add(0, classes, v)[classes] - v for v in (signs, signs.abs()))
+    known = 1 - labels.isnan().float()
+    lead, count = (empty.index_add(0, classes, v)[classes].sub_(v) for v in (signs, known))
     return lead, count
 
 
@@ -62,14 +68,15 @@ def from_features(features: Tensor, labels: Tensor, classes: Tensor) -> list[Ten
     Least squares suits flipped labels, whose mean is the true label's, shrunk. It also gives
     each image's answer with that image left out, for the price of one fit.
     """
-    basis, strength = _kernel_basis(features)
-    signs = (2 * labels - 1).double()
     lead, count = class_votes(labels, classes)
-    usual = signs.nanmean(0).nan_to_num()
-    return [
-        (_left_out(basis, strength, signs - usual) + usual).float(),
-        _left_out(basis, strength, signs - (lead + usual) / (count + 1)).float(),
-    ]
+    usual = 2 * labels.nanmean(0).nan_to_num(0.5) - 1
+
+    def targets(rows: Tensor) -> Tensor:
+        signs = 2 * labels[rows] - 1
+        return torch.cat([signs - usual, signs - (lead[rows] + usual) / (count[rows] + 1)], 1)
+
+    plain, departure = _left_out(_kernel_map(features), targets, len(labels)).chunk(2, 1)
+    return [plain.add_(usual), departure]
 
 
 def from_images(split: Split, progress: bool) -> list[Tensor]:
@@ -91,35 +98,56 @@ def from_images(split: Split, progress: bool) -> list[Tensor]:
     return [evidence]
 
 
-def _kernel_basis(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Orthogonal directions for a linear plus a Gaussian kernel, and their squared lengths.
+def _kernel_map(features: Tensor) -> OfRows:
+    """Coordinates whose inner products are a linear plus a Gaussian kernel.
 
     The Gaussian is measured from a fixed number of landmarks (Nyström's method), so that time
-    and memory grow in proportion to the rows.
+    grows in proportion to the rows.
     """
-    scaled = features.double() - features.double().mean(0)
-    scaled = scaled / scaled.std(0, correction=0).clamp(min=1e-6) / features.shape[1] ** 0.5
-    marks = scaled[torch.randperm(len(scaled), generator=stream(0, "landmarks"))[:LANDMARKS]]
+    deviation, mean = torch.std_mean(features, 0, correction=0)
+    scale = deviation.clamp(min=1e-6) * features.shape[1] ** 0.5
+    chosen = torch.randperm(len(features), generator=stream(0, "landmarks"))[:LANDMARKS]
+    marks = (features[chosen].double() - mean) / scale
 
     def kernel(rows: Tensor) -> Tensor:
-        return (-(torch.cdist(rows, marks) ** 2) / 2).exp() + rows @ marks.T / 4
+        scaled = (features[rows].double() - mean) / scale
+        products = scaled @ marks.T
+        halves = scaled.square().sum(1, keepdim=True) / 2 + marks.square().sum(1) / 2
+        return (products - halves).exp() + products / 4
 
-    values, vectors = torch.linalg.eigh(kernel(marks))
+    values, vectors = torch.linalg.eigh(kernel(chosen))
     kept = values > 1e-8 * values.max()
-    mapped = kernel(scaled) @ (vectors[:, kept] / values[kept].sqrt())
-    strength, directions = torch.linalg.eigh(mapped.T @ mapped)
-    return mapped @ directions, strength
+    whitening = vectors[:, kept] / values[kept].sqrt()
+    return lambda rows: kernel(rows) @ whitening
 
 
-def _left_out(basis: Tensor, strength: Tensor, targets: Tensor) -> Tensor:
-    """Ridge regression's leave-one-out answers, with the best penalty for each concept."""
-    known, filled = ~targets.isnan(), targets.nan_to_num()
-    projected, squares = basis.T @ filled, basis**2
-    best, least = torch.zeros_like(filled), filled.new_full(filled.shape[1:], torch.inf)
-    for penalty in PENALTIES:
-        shrink = 1 / (strength + penalty)
-        own_say = (squares @ shrink)[:, None]
-        answers = (basis @ (shrink[:, None] * projected) - own_say * filled) / (1 - own_say)
-        error = ((answers - filled) ** 2 * known).sum(0)
-        best, least = answers.where(error < least, best), least.minimum(error)
-    return best
+def _left_out(mapped: OfRows, targets: OfRows, count: int) -> Tensor:
+    """Ridge regression's leave-one-out answers, with the best penalty for each column.
+
+    Only a batch of rows is ever held, so memory does not grow with the table.
+    """
+    batches = torch.randperm(count, generator=stream(0, "batches")).split(ROWS_AT_ONCE)
+    gram = cross = torch.zeros(())
+    for rows in batches:
+        inputs = mapped(rows)
+        gram = gram + inputs.T @ inputs
+        cross = cross + inputs.T @ targets(rows).nan_to_num().double()
+    strength, directions = torch.linalg.eigh(gram)
+    projected = directions.T @ cross
+
+    def answers(basis: Tensor, wanted: Tensor, penalty: Tensor) -> Tensor:
+        shrink = 1 / (strength[:, None] + penalty)
+        own_say = basis**2 @ shrink
+        return (basis @ (shrink * projected) - own_say * wanted.nan_to_num()) / (1 - own_say)
+
+    errors = torch.zeros(len(PENALTIES), cross.shape[1])
+    for rows in batches[: TUNING_ROWS // ROWS_AT_ONCE]:
+        basis, wanted = mapped(rows) @ directions, targets(rows)
+        errors += torch.stack(
+            [((answers(basis, wanted, p) - wanted) ** 2).nansum(0) for p in PENALTIES]
+        )
+    found = torch.empty(count, cross.shape[1])
+    for rows in batches:
+        basis = mapped(rows) @ directions
+        found[rows] = answers(basis, targets(rows), PENALTIES[errors.argmin(0)]).float()
+    return found

@@ -1,9 +1,11 @@
 """The audit of arrays, and of a data set."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,14 +17,28 @@ from cpo_tutorial.audit.evidence import (
     from_features,
     from_images,
 )
-from cpo_tutorial.audit.posterior import fit_posterior, wrong_probability
-from cpo_tutorial.data.arrays import as_split
+from cpo_tutorial.audit.posterior import Scales, by_class, has_second_opinions, weigh
+from cpo_tutorial.audit.review import calibrate
+from cpo_tutorial.data.answers import Answers, hardened
+from cpo_tutorial.data.arrays import as_matrix, as_split
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.errors import InputError
+from cpo_tutorial.errors import InputError, check_labels, check_same_shape
+from cpo_tutorial.losses import check_flip_rate
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE, SMALL_CNN
 
 LEAST_ROWS = 2 * FOLDS
+#: What a rate can rest on, and how a report says so.
+GROUNDS = {
+    "evidence": "It takes errors for random flips. A true exception that its image does not "
+    "show looks the same, so review some.",
+    "nothing": "With one answer each, a mistake looks like an unusual image. A review of 200 "
+    "labels would settle it, as would a second rater, or a rate that you state.",
+    "raters": "It rests on how often the raters disagree, and misses a mistake that all make.",
+    "classes": "It rests on your word that the class determines the concepts.",
+    "stated": "It rests on the rate that you stated.",
+    "review": "It rests on the review, and the range is a 95% interval.",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,12 +46,20 @@ class Audit:
     """What an audit found.
 
     Attributes:
-        flip_rate: The estimated share of labels that are wrong.
-        disagreement: The share that the evidence would have guessed otherwise. Where that
-            is far above ``flip_rate``, the evidence is weak, and the true rate may lie between.
-        labels: As they were given, ``(n, concepts)``.
-        p_wrong: Each label's probability of being wrong, and NaN for an unknown one.
+        flip_rate: The estimated share of labels that are wrong. If it is not ``settled``, this
+            is only the share that the labels show to be.
+        disagreement: The share that the evidence would have guessed otherwise.
+        labels: As they were given, ``(n, concepts)``. Of several answers, the commonest.
+        p_wrong: Each label's probability of being wrong, and NaN for an unknown one. What cannot
+            be told from an unusual image gets up to a half.
         repaired: The labels, with those that are more likely wrong than right turned over.
+        rate_range: The least and the most that the share of wrong labels may be.
+        grounds: What the rate rests on: ``"evidence"``, ``"raters"``, ``"classes"``,
+            ``"stated"``, ``"review"`` or ``"nothing"``.
+        concepts: For each concept its ``flip_rate`` and the ``most`` that may be, the share of
+            true 1s that were ``missed``, and that of true 0s that were ``added``.
+        raters: For each rater, worst first, the ``answers``, and the shares that are ``wrong``,
+            ``missed`` and ``added``. ``careless`` marks those far worse than the others.
     """
 
     flip_rate: float
@@ -43,6 +67,14 @@ class Audit:
     labels: Tensor
     p_wrong: Tensor
     repaired: Tensor
+    rate_range: tuple[float, float] = field(default=(0.0, 1.0), kw_only=True)
+    grounds: str = field(default="evidence", kw_only=True)
+    concepts: pd.DataFrame = field(default_factory=pd.DataFrame, kw_only=True)
+    raters: pd.DataFrame = field(default_factory=pd.DataFrame, kw_only=True)
+
+    @property
+    def settled(self) -> bool:
+        return self.grounds != "nothing"
 
     @property
     def changed(self) -> Tensor:
@@ -50,27 +82,43 @@ class Audit:
 
     def ranking(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the concept of every known label, most suspect first."""
-        rows, concepts = (~self.labels.isnan()).numpy().nonzero()
-        order = np.argsort(-self.p_wrong.numpy()[rows, concepts], kind="stable")
-        return rows[order], concepts[order]
+        order = np.argsort(-self.p_wrong.numpy().ravel(), kind="stable")  # NaN goes last.
+        return np.divmod(order[: int(self.labels.isfinite().sum())], self.labels.shape[1])
 
     def __repr__(self) -> str:
-        known = int((~self.labels.isnan()).sum())
+        span = "{:.1%} to {:.1%}".format(*self.rate_range)
+        rate = f"Estimated flip rate: {self.flip_rate:.3f} ({span})."
+        if not self.settled:
+            rate = f"These labels cannot settle how many are wrong: anything from {span}."
+        careless = self.raters[self.raters["careless"]] if len(self.raters) else self.raters
+        named = [f"{name!r} ({row['wrong']:.0%} wrong)" for name, row in careless[:5].iterrows()]
+        known = int(self.labels.isfinite().sum())
         return (
-            f"Estimated flip rate: {self.flip_rate:.3f}. "
-            f"The evidence disagrees with {self.disagreement:.1%} of the labels.\n"
-            f"The repair changes {int(self.changed.sum()):,} of {known:,} known labels."
+            f"{rate}\n{GROUNDS[self.grounds]}\n"
+            + f"Careless raters: {len(careless)}, led by {', '.join(named)}.\n" * bool(named)
+            + f"The repair changes {int(self.changed.sum()):,} of {known:,} known labels."
         )
 
 
-def audit_labels(features: Any, concepts: Any, classes: Any) -> Audit:
+def audit_labels(
+    features: Any,
+    concepts: Any,
+    classes: Any,
+    *,
+    reviewed: Any = None,
+    flip_rate: float | None = None,
+    class_determines: bool = False,
+) -> Audit:
     """Estimate the flip rate, and each label's probability of being wrong.
 
     Args:
         features: Numbers that describe each image, ``(n, width)``. They must not come from a
             network that was trained on these labels.
-        concepts: The labels, each 0, 1 or NaN, ``(n, concepts)``.
+        concepts: The labels, each 0, 1 or NaN, ``(n, concepts)`` or ``(n, concepts, raters)``.
         classes: Numbers or names, ``(n,)``.
+        reviewed: The truth where a person has checked, and NaN elsewhere, ``(n, concepts)``.
+        flip_rate: The share of labels that are wrong, if you know it.
+        class_determines: Whether all images of a class truly have the same concepts.
 
     Example:
         >>> size = torch.linspace(0, 1, 200)[:, None]
@@ -79,32 +127,124 @@ def audit_labels(features: Any, concepts: Any, classes: Any) -> Audit:
         >>> audit_labels(size, large, ["a", "b"] * 100).changed.nonzero()
         tensor([[3, 0]])
     """
-    return audit_split(as_split(features, concepts, classes)[0], progress=False)
+    truth = None if reviewed is None else as_matrix("reviewed", reviewed, (2,))
+    split = as_split(features, concepts, classes)[0]
+    return audit_split(split, False, truth, flip_rate, class_determines)
 
 
-def audit_split(split: Split, progress: bool) -> Audit:
+def audit_split(
+    split: Split,
+    progress: bool,
+    reviewed: Tensor | None = None,
+    stated_rate: float | None = None,
+    class_determines: bool = False,
+    labels: Tensor | None = None,
+) -> Audit:
     """The audit of features or, through small CNNs, of images."""
-    labels = split.concepts
-    if len(split) < LEAST_ROWS:
+    answers = split.answers or Answers.of(split.hardened().concepts)
+    shares, classes = answers.shares, split.classes
+    labels = hardened(leaning(answers)) if labels is None else labels
+    check_request(labels, reviewed, stated_rate, class_determines)
+    if class_determines:
+        evidence, odds = by_class(answers, classes)
+    else:
+        if split.holds_images:
+            seen = from_images(Split(split.inputs, shares, classes, soft_labels=True), progress)
+        else:
+            seen = from_features(_flat(split.inputs[:]), shares, classes)
+        evidence, odds = weigh(
+            answers, Scales(*class_votes(shares, classes), seen), classes, stated_rate
+        )
+        del seen
+    # From here on both are the log-odds that the label is wrong.
+    evidence, odds = (each.mul_(1 - 2 * labels) for each in (evidence, odds))
+    counts, p_wrong = labels.isfinite().sum(0), odds.double().sigmoid_()
+    least, against = p_wrong.nansum(0), (evidence > 0).sum(0)
+    given = {"stated": stated_rate is not None, "classes": class_determines}
+    given["raters"] = has_second_opinions(answers)
+    grounds, most = next((name for name, so in given.items() if so), "evidence"), least
+    shown = p_wrong.float()
+    if grounds == "evidence":
+        most = least.maximum(against)
+        # Of what flips do not explain, we cannot say whether the label or the evidence errs.
+        unexplained = (1 - least / most).nan_to_num()
+        p_wrong += (0.5 - p_wrong).relu_().mul_(evidence.sigmoid()).mul_(unexplained)
+        grounds = "nothing" if most.sum() > 1.5 * least.sum() + counts.sum() / 500 else grounds
+    low, high = (float(each.sum() / counts.sum()) for each in (least, most))
+    if reviewed is not None:
+        votes = class_votes(shares, classes)
+        clues = [
+            evidence.clamp_(-4, 4),
+            2 * labels - 1,
+            2 * (1 - 2 * labels) * votes[0] / (votes[1] + 1),
+        ]
+        p_wrong, (low, high) = calibrate(p_wrong, clues, (reviewed - labels).abs())
+        grounds, shown, most = "review", p_wrong.float(), p_wrong.nansum(0)
+    truth = (labels - shown).abs()
+    concepts = _rates(labels, truth, lambda each: each.nansum(0)).rename(
+        columns={"wrong": "flip_rate"}
+    )
+    return Audit(
+        flip_rate=float(shown.nansum() / counts.sum()),
+        disagreement=float(against.sum() / counts.sum()),
+        labels=labels,
+        p_wrong=p_wrong,
+        repaired=torch.where(p_wrong > 0.5, 1 - labels, labels),
+        rate_range=(low, high),
+        grounds=grounds,
+        concepts=concepts.assign(most=(most / counts).numpy()),
+        raters=_raters(answers, truth),
+    )
+
+
+def leaning(answers: Answers) -> Tensor:
+    """Each label's share of yeses, with a tie broken by its first answer."""
+    if answers.labels.shape[2] == 1:
+        return answers.shares
+    first = answers.labels.gather(2, answers.labels.isfinite().byte().argmax(2, keepdim=True))
+    return answers.shares.lerp(first[..., 0], 1e-4)
+
+
+def check_request(
+    labels: Tensor, reviewed: Tensor | None, stated_rate: float | None, class_determines: bool
+) -> None:
+    if len(labels) < LEAST_ROWS:
         raise InputError(
             f"An audit needs {LEAST_ROWS} rows at the least, and hundreds to be of use."
         )
     if labels.isnan().all():
         raise InputError("Every label is unknown, so there is none to audit.")
-    if split.holds_images:
-        evidence = from_images(split, progress)
-    else:
-        evidence = from_features(_flat(split.inputs[:]), labels, split.classes)
-    rates, logits = fit_posterior(labels, *class_votes(labels, split.classes), evidence)
-    p_wrong = wrong_probability(labels, logits, rates)
-    known = ~labels.isnan()
-    return Audit(
-        flip_rate=rates.expand_as(labels)[known].mean().item(),
-        disagreement=((logits > 0) != labels)[known].float().mean().item(),
-        labels=labels,
-        p_wrong=p_wrong,
-        repaired=torch.where(p_wrong > 0.5, 1 - labels, labels),
-    )
+    check_flip_rate(stated_rate or 0)
+    if class_determines and stated_rate is not None:
+        raise InputError("If the class determines the concepts, that gives the rate. State one.")
+    if reviewed is not None:
+        check_same_shape(labels=labels, reviewed=reviewed)
+        check_labels(reviewed)
+        if (reviewed - labels).isnan().all():
+            raise InputError("The review has no truth for any known label. Fill some in.")
+
+
+def _rates(labels: Tensor, truth: Tensor, total: Callable[[Tensor], Tensor]) -> pd.DataFrame:
+    """``total`` adds up by concept or by rater. ``truth`` is the probability of a 1."""
+    missed, added = total(truth * (1 - labels)), total((1 - truth) * labels)
+    ones, count = total(truth + 0 * labels), total(1 + 0 * labels)
+    rates = {"answers": count.long(), "wrong": (missed + added) / count}
+    rates |= {"missed": missed / ones, "added": added / (count - ones)}
+    return pd.DataFrame({name: each.numpy() for name, each in rates.items()})
+
+
+def _raters(answers: Answers, truth: Tensor) -> pd.DataFrame:
+    if not (names := answers.rater_names):
+        return pd.DataFrame()
+
+    def total(values: Tensor) -> Tensor:
+        return answers.raters.flatten().bincount(values.nan_to_num().flatten().double(), len(names))
+
+    raters = _rates(answers.labels, truth[..., None], total).set_axis(pd.Index(names))
+    wrong, count = raters["wrong"], raters["answers"]
+    others = ((wrong * count).sum() - wrong * count) / (count.sum() - count)
+    raters["careless"] = wrong - 2 * (wrong * (1 - wrong) / count) ** 0.5 > 1.5 * others + 0.02
+    return raters.sort_values("wrong", ascending=False)
 
 
 def repair(
@@ -132,13 +272,17 @@ def repair(
         size = min(data.image_size or CNN_SIZE, CNN_SIZE) if backbone == SMALL_CNN else None
         inputs = evidence_inputs(inputs, backbone, size, progress)
     concepts, classes = (
-        torch.cat([train.concepts, val.concepts]),
+        torch.cat([train.hardened().concepts, val.hardened().concepts]),
         torch.cat([train.classes, val.classes]),
     )
-    audit = audit_split(Split(inputs, concepts, classes), progress)
+    answers = None
+    if train.answers and val.answers:
+        pairs = zip(train.answers[:3], val.answers[:3], strict=True)
+        labels, raters, certainty = map(torch.cat, pairs)
+        answers = Answers(labels, raters, certainty, train.answers.rater_names)
+    audit = audit_split(Split(inputs, concepts, classes, answers=answers), progress)
     for_train, for_val = audit.repaired.split([len(train), len(val)])
-    train, val = replace(train, concepts=for_train), replace(val, concepts=for_val)
-    return replace(data, train=train, val=val), audit
+    return replace(data, train=train.relabelled(for_train), val=val.relabelled(for_val)), audit
 
 
 def _flat(features: Tensor) -> Tensor:

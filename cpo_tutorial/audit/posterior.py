@@ -1,106 +1,260 @@
-"""From evidence to the flip rate, and to each label's probability of being wrong.
+"""From evidence and answers to the chance that each concept is truly there.
 
-The truth is 1 with a probability π, whose logit is a weighted sum of the evidence. The label is
-the truth, flipped with probability ρ. The weights and ρ are those that best predict the labels.
+The truth is 1 with a probability π, whose logit is a weighted sum of the evidence. An answer turns
+a true 0 into 1 at one rate, and a true 1 into 0 at another. Both depend on the concept, the rater
+and the stated certainty. The weights and rates are those that best predict the answers.
 """
 
-import torch
-from torch import Tensor
-from torch.nn.functional import softplus
+from collections.abc import Callable
 
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding, logsigmoid, pad, softplus
+
+from cpo_tutorial.audit.evidence import class_votes
+from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.randomness import stream
 
 LEAST_RATE = 1e-4
+#: In nats: what a flip rate of 1 costs, so that of two rates that fit alike the lower wins.
 RATE_PRIOR = 15
-RARE = 0.1
-FITTED_LABELS = 500_000
+FITTED_ANSWERS = 300_000
+#: The log-odds that clear evidence gives, in the middle of either of its heaps.
+CLEAR = 12.0
+#: In nats: how much better flips must explain the labels, before any are believed in.
+SIGNIFICANT = 4
 
 
-def fit_posterior(
-    labels: Tensor, lead: Tensor, count: Tensor, image_evidence: list[Tensor]
-) -> tuple[Tensor, Tensor]:
-    """Each concept's flip rate ρ, and the logit of π for each label, ``(n, concepts)``.
+class Mistakes(nn.Module):
+    """The two rates of each answer. Concepts and raters share them until the answers object."""
 
-    Args:
-        lead, count: As ``class_votes`` gives them.
-    """
-    concepts, sources = labels.shape[1], len(image_evidence) + 1
-    shared = torch.full((sources, 1), 2.0, requires_grad=True)
-    own, own_rate, discount, bias = (
-        torch.zeros(n, concepts, requires_grad=True) for n in (sources, 1, 1, 1)
-    )
-    rate_logit, doubt = (torch.tensor(start, requires_grad=True) for start in (-1.0, 1.0))
-    # With no evidence to go by, a rare concept would look like nothing but flips.
-    most_rate = 0.49 if any(_bears_on(labels, e) for e in [lead, *image_evidence]) else LEAST_RATE
-    most_votes = count.max().clamp(min=1)
-    # A column cannot be flipped more often than it holds its rarer value. So the rate of a rare
-    # one may lie any way below the others', or it would pull them all down with it.
-    rarer_share = 0.5 - (labels.nanmean(0) - 0.5).abs()
-    rare = rarer_share < RARE
+    def __init__(self, answers: Answers) -> None:
+        super().__init__()
+        sizes = answers.labels.shape[1], len(answers.rater_names), int(answers.certainty.max()) + 1
+        self.shared = nn.Parameter(torch.tensor([[-1.5, 0.0]]))
+        self.concepts, self.raters, self.levels = (nn.Parameter(torch.zeros(n, 2)) for n in sizes)
 
-    def truth_logits(rows: Tensor | slice) -> Tensor:
+    def rates(self, effects: Tensor) -> Tensor:
+        """From a size and a lean to the rates on 0s and on 1s, whose sum stays below 1."""
+        logits = effects @ torch.tensor([[1.0, 1.0], [-1.0, 1.0]])
+        return LEAST_RATE + (1 - 3 * LEAST_RATE) * pad(logits, (0, 1)).softmax(-1)[..., :2]
+
+    def forward(self, answers: Answers) -> Tensor:
+        """The log-probability of each label's answers if the truth is 0, and if it is 1."""
+        effects = (self.shared + self.concepts)[:, None]
+        if len(self.raters):
+            effects = effects + embedding(answers.raters, self.raters)
+        if len(self.levels) > 1:
+            effects = effects + embedding(answers.certainty, self.levels)
+        on_zeros, on_ones = self.rates(effects).unbind(-1)
+        yes, no = answers.labels.nan_to_num(), (1 - answers.labels).nan_to_num()
+        if_zero = yes * on_zeros.log() + no * (-on_zeros).log1p()
+        if_one = no * on_ones.log() + yes * (-on_ones).log1p()
+        return torch.stack([if_zero.sum(2), if_one.sum(2)])
+
+    @property
+    def lean(self) -> Tensor:
+        """Each concept's rate on 0s, less its rate on 1s."""
+        return -self.rates(self.shared + self.concepts).diff()[:, 0]
+
+    def penalty(self, free: Tensor) -> Tensor:
+        """Weak evidence cannot tell a high rate from a hard concept. So a concept's rates may
+        lie any way below the shared ones, and far above them only if it is ``free``."""
+        own, shared = self.rates(self.shared + self.concepts), self.rates(self.shared)
+        above = ((own - shared).relu() / (shared + 0.01)).square().sum(1)
+        outliers = sum((16 * each**2).log1p().sum() for each in (self.concepts, self.raters))
+        priors = self.levels.square().sum() / 2 + (100 * self.shared[0, 1] ** 2).log1p()
+        floor = (-5 - self.shared[0, 0]).relu() ** 2
+        return (
+            outliers + priors + floor + (2 * above.log1p() * ~free).sum() + RATE_PRIOR * own.mean()
+        )
+
+
+class Scales(nn.Module):
+    """The logit of π. Concepts share their weights until their own labels say otherwise."""
+
+    def __init__(self, lead: Tensor, count: Tensor, image_evidence: list[Tensor]) -> None:
+        super().__init__()
+        self.lead, self.count, self.image_evidence = lead, count, image_evidence
+        self.most_votes, sources = count.max().clamp(min=1), len(image_evidence) + 1
+        self.shared = nn.Parameter(torch.ones(sources, 1))
+        self.own = nn.Parameter(torch.zeros(sources, lead.shape[1]))
+        self.doubt = nn.Parameter(torch.ones(()))
+        self.bias = nn.Parameter(torch.zeros(lead.shape[1]))
+
+    def forward(self, rows: Tensor, middle: Tensor | float = 0.0) -> Tensor:
+        """``middle`` is the evidence that leaves the truth open. One-sided flips move it."""
         # With a small doubt a class's vote is its mean, and with a large one its lead.
-        prior_votes = doubt.clamp(-2, 10).exp()
-        vote = lead[rows] / (count[rows] + prior_votes) * (1 + prior_votes / most_votes)
-        evidence = [vote, *(each[rows] for each in image_evidence)]
+        prior_votes, count = self.doubt.clamp(-2, 10).exp(), self.count[rows]
+        vote = (self.lead[rows] - middle * count) / (count + prior_votes)
+        image = [each[rows] for each in self.image_evidence]
+        evidence = [vote * (1 + prior_votes / self.most_votes), image[0] - middle, *image[1:]]
         # Evidence that leaves a label out leans slightly against it. A negative weight
         # could use that to read the label back, so there is none.
-        weights = softplus(shared) * own.clamp(-8, 8).exp()
-        return bias + sum(weight * each for weight, each in zip(weights, evidence, strict=True))
+        weights = softplus(self.shared) * self.own.clamp(-8, 8).exp()
+        return self.bias + sum(w * each for w, each in zip(weights, evidence, strict=True))
 
-    def flip_rate() -> Tensor:
-        share = (rate_logit + own_rate).sigmoid() * discount.sigmoid().where(rare, 1)
-        return LEAST_RATE + (most_rate - LEAST_RATE) * share
+    def steepen(self, factor: Tensor) -> None:
+        weights = softplus(self.shared) * factor
+        self.shared.copy_(weights + (-(-weights).expm1()).log())
+        self.bias *= factor
 
-    rows = torch.randperm(len(labels), generator=stream(0, "audit"))
-    rows = rows[: max(2000, FITTED_LABELS // concepts)]
-    signs = (2 * labels[rows] - 1).nan_to_num()  # An unknown label then costs a constant.
+    def penalty(self) -> Tensor:
+        return 2 * self.own.square().sum() + self.bias.square().sum() / 18
+
+
+def weigh(
+    answers: Answers, scales: Scales, classes: Tensor, stated_rate: float | None
+) -> tuple[Tensor, Tensor]:
+    """The log-odds that each concept is there: by the evidence, and with its answers too."""
+    order = torch.randperm(len(classes), generator=stream(0, "audit"))
+    rows = order[: max(2000, FITTED_ANSWERS // answers.labels[0].numel())]
+    sample, mistakes = answers.take(rows), Mistakes(answers)
+    shares, known = sample.shares, ~sample.shares.isnan()
     # A column of one value has nothing to teach about the evidence or the rate.
-    varies = (signs == 1).any(0) & (signs == -1).any(0)
-    known = signs.abs().sum().clamp(min=1)
-    optimizer = torch.optim.LBFGS(
-        [shared, own, own_rate, discount, bias, rate_logit, doubt],
-        max_iter=150,
-        line_search_fn="strong_wolfe",
-    )
+    varies = (shares > 0).any(0) & (shares < 1).any(0)
+    counted, several = known & varies, has_second_opinions(sample)
+
+    def plain_cost() -> Tensor:
+        logits = scales(rows)
+        misfit = softplus(logits) - shares.nan_to_num() * logits
+        return scales.penalty() + (misfit * counted).sum()
+
+    _minimise(plain_cost, [scales], int(known.sum()), steps=40)
+    with torch.no_grad():
+        plain, without_flips = _all_rows(scales), plain_cost()
+        clear, middle, half_gap = two_heaps(plain[rows], shares, classes[rows])
+        clear &= not several
+        plain = ((plain - middle) * (CLEAR / half_gap)).where(clear, plain)
+        # Start from the other end: a steep slope, and flips to explain what contradicts it.
+        against = (
+            (shares - (plain[rows] > 0).float()).abs().nanmean(0).nan_to_num().clamp(0.01, 0.45)
+        )
+        sizes = (against / (1 - 2 * against)).log() - 0.3
+        mistakes.shared[0, 0] = sizes.median()
+        free = clear | several | (clear.float().mean() > 0.5)
+        mistakes.concepts[:, 0] = (sizes - sizes.median()) * free
+        scales.steepen(1.5 / (1 - 2 * against.median()))
 
     def cost() -> Tensor:
-        optimizer.zero_grad()
-        rate = flip_rate()
-        of_label = rate + (1 - 2 * rate) * (signs * truth_logits(rows)).sigmoid()
-        # Concepts share their weights and rate until their own labels say otherwise. Where the
-        # labels cannot tell one rate from another, the last term takes the lower.
-        penalty = 2 * (own**2).sum() + 2 * (own_rate**2).sum() + (bias**2).sum() / 18
-        penalty = penalty + RATE_PRIOR * rate.mean()
-        total = (penalty - of_label.log()[:, varies].sum()) / known * 100
-        total.backward()
+        logits, (if_zero, if_one) = (
+            plain[rows].where(clear, scales(rows, mistakes.lean)),
+            mistakes(sample),
+        )
+        fit = torch.logaddexp(if_zero + logsigmoid(-logits), if_one + logsigmoid(logits))
+        total = scales.penalty() + mistakes.penalty(free) - (fit * counted).sum()
+        if stated_rate is not None:
+            wrong = ((logits + if_one - if_zero).sigmoid() - shares.nan_to_num()).abs()
+            total = total + 20 * known.sum() * (wrong[known].mean() - stated_rate) ** 2
         return total
 
-    with torch.enable_grad():
-        optimizer.step(cost)
+    _minimise(cost, [scales, mistakes], int(known.sum()), steps=120)
     with torch.no_grad():
-        rates, logits = flip_rate()[0].where(varies, LEAST_RATE), truth_logits(slice(None))
-        too_rare = rare & (rarer_share < 0.75 * most_rate * rate_logit.sigmoid())
-        return rates, _short_of_overruling(logits, rates).where(too_rare & varies, logits)
+        gain = without_flips - cost() + RATE_PRIOR * mistakes.rates(mistakes.shared).mean()
+        shown = several or bool(gain > SIGNIFICANT) if stated_rate is None else stated_rate > 0
+        flipped = varies & (shown | (clear & (stated_rate is None)))
+        prior = _all_rows(scales, mistakes.lean).where(flipped & ~clear, plain)
+        mistakes.concepts[~flipped, 0] = -20
+        if not several and stated_rate is None:
+            _spare_rare_concepts(prior, shares, mistakes, flipped & ~clear)
+        return prior, _answers_odds(mistakes, answers).add_(prior)
 
 
-def _short_of_overruling(logits: Tensor, rates: Tensor) -> Tensor:
-    """Squeezed, in the same order, until no label is more likely wrong than right.
+def by_class(answers: Answers, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """As ``weigh``, if the class determines the concepts. Its images then answer one question."""
+    mistakes, concepts = Mistakes(answers), answers.labels.shape[1]
+    base = nn.ParameterList([torch.zeros(concepts)])
+    empty = torch.zeros(2, int(classes.max()) + 1, concepts)
+    rows = classes.argsort()[: max(2000, FITTED_ANSWERS // answers.labels[0].numel())]
+    sample = answers.take(rows)
 
-    A column that is too rare to have the others' flips is not like them. Its few 1s may well be
-    true, and to repair it would erase the concept.
-    """
-    limit = -0.99 * rates.logit()
-    return limit * (logits / limit).tanh()
+    def cost() -> Tensor:
+        pooled = empty.index_add(1, classes[rows], mistakes(sample))
+        fit = (pooled + logsigmoid(torch.stack([-base[0], base[0]]))[:, None]).logsumexp(0)
+        return mistakes.penalty(torch.tensor(True)) + base[0].square().sum() / 4 - fit.sum()
+
+    _minimise(cost, [mistakes, base], sample.labels.numel(), steps=120)
+    with torch.no_grad():
+        own = _answers_odds(mistakes, answers)
+        odds = (empty[0].index_add(0, classes, own) + base[0])[classes]
+        return odds - own, odds
+
+
+def has_second_opinions(answers: Answers) -> bool:
+    """Whether enough labels have two answers for their disagreements to give the rates."""
+    if answers.labels.shape[2] == 1:
+        return False
+    counts = (~answers.labels.isnan()).sum(2)
+    return bool((counts > 1).sum() >= min(200, (counts > 0).sum() / 2))
 
 
 def wrong_probability(labels: Tensor, truth_logits: Tensor, flip_rate: Tensor | float) -> Tensor:
-    """Bayes' rule: the log-odds of a flip, less the evidence's log-odds for the label."""
+    """Bayes' rule for one rate: the log-odds of a flip, less the evidence's for the label."""
     odds = torch.as_tensor(flip_rate, dtype=torch.float64).logit()
     return (odds - (2 * labels - 1) * truth_logits.double()).sigmoid()
 
 
-def _bears_on(labels: Tensor, evidence: Tensor) -> bool:
-    """Whether they go together within concepts, by more than four standard errors."""
-    products = ((labels - labels.nanmean(0)) * (evidence - evidence.mean(0))).nan_to_num()
-    return bool(products.sum() > 4 * products.norm())
+def _all_rows(scales: Scales, middle: Tensor | float = 0.0) -> Tensor:
+    return torch.cat([scales(rows, middle) for rows in torch.arange(len(scales.lead)).split(4096)])
+
+
+def _answers_odds(mistakes: Mistakes, answers: Answers) -> Tensor:
+    parts = (answers.take(slice(n, n + 4096)) for n in range(0, len(answers.labels), 4096))
+    return torch.cat([mistakes(part).diff(dim=0)[0] for part in parts])
+
+
+def two_heaps(logits: Tensor, shares: Tensor, classes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Which concepts have clear evidence, the point between its two heaps, and half their gap.
+
+    Evidence is clear if hardly any image lies between the heaps. An answer that it contradicts is
+    then no borderline case. The likelihood cannot see that: a gentle slope through two points
+    fits as well as a step.
+    """
+    known = ~shares.isnan()
+    middle = (logits.amax(0) + logits.amin(0)) / 2
+    for _ in range(10):
+        upper = logits > middle
+        low, high = (logits.where(side, torch.nan).nanmean(0) for side in (~upper, upper))
+        middle = (low + high) / 2
+    half_gap = (high - low) / 2
+    between = ((logits - middle).abs() < half_gap / 5).float().mean(0)
+    yeses = [shares.where(side, torch.nan).nanmean(0) for side in (~upper, upper)]
+    sizes = [(side & known).sum(0) for side in (~upper, upper)]
+    apart = yeses[1] - yeses[0] > 2 * (1 / sizes[0] + 1 / sizes[1]).sqrt()
+    against = (shares - upper.float()).abs().nanmean(0)
+    # One heap, cut in two, has an eighth of its images there.
+    hollow = between <= (against / 2 + 0.001).clamp(max=max(0, 0.08 - 0.6 / len(logits) ** 0.5))
+    step = yeses[1].where(upper, yeses[0]).logit(1e-6)
+    misfits = [(softplus(each) - shares * each).nansum(0) for each in (step, logits)]
+    # Two or three classes make heaps by themselves, however little they say.
+    mixed = class_votes(upper.float(), classes)[0] * (2 * upper - 1) < 0
+    tested = (mixed.float().mean(0) > 0.05) | (against < 0.15) | (len(classes.unique()) > 3)
+    clear = hollow & apart & tested & (misfits[0] < misfits[1] + 1)
+    return clear, middle.nan_to_num(), half_gap.nan_to_num(1).clamp(min=1e-6)
+
+
+def _spare_rare_concepts(prior: Tensor, shares: Tensor, mistakes: Mistakes, among: Tensor) -> None:
+    """Squeeze the evidence, in the same order, until it overrules none of their labels.
+
+    A column that is too rare to have the others' flips is not like them. Its few 1s may well be
+    true, and to repair it would erase the concept.
+    """
+    seen = torch.stack([shares.nanmean(0), 1 - shares.nanmean(0)], 1)
+    too_rare = (seen < (0.75 * mistakes.rates(mistakes.shared)).clamp(max=0.1)).any(1) & among
+    rates = mistakes.rates(mistakes.shared + mistakes.concepts)[too_rare]
+    limits = 0.99 * ((1 - rates.flip(1)) / rates).log()
+    limit = limits[:, 0].where(prior[:, too_rare] < 0, limits[:, 1])
+    prior[:, too_rare] = limit * (prior[:, too_rare] / limit).tanh()
+
+
+def _minimise(cost: Callable[[], Tensor], parts: list[nn.Module], count: int, steps: int) -> None:
+    weights = [weight for part in parts for weight in part.parameters() if weight.numel()]
+    optimizer = torch.optim.LBFGS(weights, max_iter=steps, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        (total := cost() * 100 / max(count, 1)).backward()
+        return total
+
+    with torch.enable_grad():
+        optimizer.step(closure)

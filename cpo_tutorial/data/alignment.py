@@ -40,7 +40,7 @@ def inputs_for(model: "Architecture", inputs: Any) -> Tensor | ImageFiles:
 
 def split_for(model: "Architecture", split: Split) -> Split:
     """The split as the model numbers things, with its files read as the model's own were."""
-    return _renumbered(model, replace(split, inputs=inputs_for(model, split.inputs)))
+    return _renumbered(model, replace(split.hardened(), inputs=inputs_for(model, split.inputs)))
 
 
 def data_for(model: "Architecture", data: ConceptData) -> ConceptData:
@@ -100,6 +100,7 @@ def _renumbered(model: "Architecture", split: Split) -> Split:
         classes=numbers,
         certainty=None if split.certainty is None else split.certainty[:, columns],
         names=wanted,
+        answers=None,
     )
 
 

@@ -1,16 +1,22 @@
 """A user's own data, as plain arrays."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.splitting import SPLIT_WORDS, divide, unseen_in_training
-from cpo_tutorial.errors import InputError, check_name, notice
+from cpo_tutorial.errors import InputError, check_labels, check_name, notice
+from cpo_tutorial.files import as_path
+
+NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 
 
 def from_arrays(
@@ -20,26 +26,32 @@ def from_arrays(
     *,
     splits: Sequence[str] | None = None,
     concept_names: Sequence[str] | None = None,
+    soft_labels: bool = False,
     report: bool = True,
 ) -> ConceptData:
     """A data set from arrays, tensors, lists or data frames.
 
     Args:
         features: Numbers, ``(n, width)``. They are used as they are, so give them a scale near 1.
-        concepts: Each 0, 1 or NaN, ``(n, concepts)``.
+        concepts: Each 0, 1 or NaN, ``(n, concepts)``. A masked one is unknown. Several raters'
+            answers, ``(n, concepts, raters)``, give their majority, and a tie is unknown.
         classes: Numbers or names, ``(n,)``.
         splits: Each row's ``"train"``, ``"val"`` or ``"test"``. The default draws 70/10/20.
         concept_names: The default is a data frame's columns, or else numbers.
+        soft_labels: Allow labels between 0 and 1, and keep the raters' share of yeses.
         report: Whether to print what was understood.
     """
-    everything, class_names = as_split(features, concepts, classes)
+    everything, class_names = as_split(features, concepts, classes, soft_labels)
     if concept_names is None:
         count = everything.concepts.shape[1]
         concept_names = getattr(concepts, "columns", [f"concept {n}" for n in range(count)])
     if splits is not None:
         if len(splits) != len(everything):
             raise InputError(f"{len(everything)} rows need as many splits, not {len(splits)}.")
+        splits = [str(name).strip().lower() for name in splits]
         for name in set(splits):
+            if name[:1].isdecimal():
+                raise InputError("Name the splits, as np.array(['train', 'val', 'test'])[splits].")
             check_name("split", name, SPLIT_WORDS)
         splits = [SPLIT_WORDS[name] for name in splits]
     if (row := unseen_in_training(everything.classes, splits)) is not None:
@@ -57,29 +69,76 @@ def from_arrays(
     return data
 
 
-def as_split(features: Any, concepts: Any, classes: Any) -> tuple[Split, tuple[str, ...]]:
+def as_split(
+    features: Any, concepts: Any, classes: Any, soft: bool = False
+) -> tuple[Split, tuple[str, ...]]:
     """Checked tensors, with the classes numbered in order, and the classes' names."""
-    inputs, labels = _matrix("features", features), _matrix("concepts", concepts)
-    if not inputs.isfinite().all():
-        row, column = (~inputs.isfinite()).nonzero()[0].tolist()
-        raise InputError(f"The feature in row {row}, column {column} is not finite. Fill it in.")
+    inputs, labels, answers = _features(features), as_matrix("concepts", concepts, (2, 3)), None
+    if labels.ndim == 3:
+        check_labels(labels)
+        answers = Answers.of(labels)
+        labels = answers.shares if soft else hardened(answers.shares)
     values = classes.cpu().numpy() if isinstance(classes, Tensor) else classes
     if np.ndim(values) != 1:
         raise InputError(f"classes needs one entry a row, not shape {np.shape(values)}.")
-    numbers, names = pd.factorize(pd.Series(values), sort=True)
+    column = pd.Series(values)
+    missing = column.astype(str).str.strip().str.lower().isin(NO_VALUE)
+    numbers, names = pd.factorize(column.mask(missing) if missing.any() else column, sort=True)
     if (numbers < 0).any():
         raise InputError(f"Row {numbers.argmin()} has no class. Fill it in, or leave the row out.")
-    return Split(inputs, labels, torch.tensor(numbers)), tuple(map(str, names))
+    split = Split(inputs, labels, torch.tensor(numbers), soft_labels=soft, answers=answers)
+    return split, tuple(map(str, names))
 
 
-def _matrix(name: str, values: Any) -> Tensor:
+def read_features(path: str | Path, wanted: list[str] | None = None) -> tuple[Tensor, list[str]]:
+    """A ``.npy`` file's rows, or those of a ``.npz`` with ``features`` and ``image``, and names.
+
+    Args:
+        wanted: The images to give, by name or, if the file has no names, in its own order.
+    """
     try:
-        if isinstance(values, pd.DataFrame):
-            values = values.astype("float32").to_numpy()
+        stored = np.load(as_path(path), allow_pickle=False)
+        values, names = (
+            (stored, None)
+            if isinstance(stored, np.ndarray)
+            else (stored["features"], stored["image"])
+        )
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
+        raise InputError(
+            f"Cannot read the features in {path} ({error}). Save them with np.save, or with "
+            "np.savez(file, features=..., image=[names])."
+        ) from error
+    features = _features(values)
+    listed = [*map(str, (wanted or range(len(features))) if names is None else names)]
+    if len(listed) != len(features):
+        raise InputError(
+            f"{path} has {len(features):,} rows of features, for {len(listed):,} images."
+        )
+    if names is None or wanted is None:
+        return features, listed
+    places = {name: place for place, name in enumerate(listed)}
+    if absent := [name for name in wanted if name not in places]:
+        raise InputError(f"{path} lacks {len(absent):,} of the images, such as {absent[0]!r}.")
+    return features[[places[name] for name in wanted]], wanted
+
+
+def _features(values: Any) -> Tensor:
+    features = as_matrix("features", values, (2,))
+    if not features.sum(1).isfinite().all() and not features.isfinite().all():
+        row, column = (~features.isfinite()).nonzero()[0].tolist()
+        raise InputError(f"The feature in row {row}, column {column} is not finite. Fill it in.")
+    return features
+
+
+def as_matrix(name: str, values: Any, dimensions: tuple[int, ...]) -> Tensor:
+    try:
         values = values.detach().cpu().float() if isinstance(values, Tensor) else values
-        matrix = torch.from_numpy(np.array(np.asarray(values), np.float32))
+        given = np.ma.asarray(values.to_numpy() if isinstance(values, pd.DataFrame) else values)
+        if given.dtype == object:
+            given = np.ma.masked_where(pd.isna(given.data), given).filled(np.nan)
+        matrix = torch.from_numpy(np.ma.filled(given.astype(np.float32), np.nan))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers ({error}). For words, use load_table.") from error
-    if matrix.ndim != 2 or not matrix.numel():
+    if matrix.ndim not in dimensions or not matrix.numel():
         raise InputError(f"{name} needs rows and columns, not shape {tuple(matrix.shape)}.")
-    return matrix
+    return matrix.contiguous()

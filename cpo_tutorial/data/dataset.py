@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.errors import InputError, check_labels, check_name
 from cpo_tutorial.files import digest, tensor_digest
@@ -42,6 +43,9 @@ class Split:
         origin: For cached features, the images that they came from.
         names: Of the concepts and classes. A data set gives its own to its splits, and a model
             that numbers them in another way is matched to them by name.
+        soft_labels: Whether labels may lie between 0 and 1. Training then takes them as they
+            are, and scores take them rounded.
+        answers: Where raters or certainties are known, the answers behind each label.
     """
 
     inputs: Tensor | ImageFiles
@@ -51,6 +55,8 @@ class Split:
     masks: Tensor | None = None
     origin: Origin | None = None
     names: Names | None = None
+    soft_labels: bool = False
+    answers: Answers | None = None
 
     def __post_init__(self) -> None:
         rows = len(self.inputs)
@@ -61,7 +67,7 @@ class Split:
             )
         if self.classes.is_floating_point():
             raise InputError("Classes must be whole numbers. Convert them with .long().")
-        check_labels(self.concepts)
+        check_labels(self.concepts, self.soft_labels)
         object.__setattr__(self, "concepts", self.concepts.float().cpu())
         object.__setattr__(self, "classes", self.classes.long().cpu())
         if self.names and len(self.names.concepts) != self.concepts.shape[1]:
@@ -87,9 +93,8 @@ class Split:
 
     def identity(self) -> list[object]:
         """Changes when an image or a label does, but not when the folder moves."""
-        labels = [
-            each for each in (self.concepts, self.classes, self.certainty) if each is not None
-        ]
+        parts = self.concepts, self.classes, self.certainty, *(self.answers or ())[:3]
+        labels = [each for each in parts if isinstance(each, Tensor)]
         images = self.origin.identity if self.origin else inputs_identity(self.inputs)
         return [tensor_digest(*labels), images]
 
@@ -107,7 +112,20 @@ class Split:
             None if self.masks is None else self.masks[rows],
             origin,
             self.names,
+            self.soft_labels,
+            self.answers and self.answers.take(rows),
         )
+
+    def relabelled(self, labels: Tensor) -> "Split":
+        """With other labels, for which the answers behind the old ones do not speak."""
+        same = torch.equal(labels.nan_to_num(-1), self.concepts.nan_to_num(-1))
+        return self if same else replace(self, concepts=labels, answers=None)
+
+    def hardened(self) -> "Split":
+        """With soft labels rounded. One of exactly a half is unknown."""
+        if not self.soft_labels:
+            return self
+        return replace(self, concepts=hardened(self.concepts), soft_labels=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -188,7 +206,9 @@ class ConceptData:
 
         def narrow(split: Split) -> Split:
             certainty = None if split.certainty is None else split.certainty[:, kept]
-            return replace(split, concepts=split.concepts[:, kept], certainty=certainty)
+            labels, answers = split.concepts[:, kept], split.answers
+            answers = answers and answers.take((slice(None), kept))
+            return replace(split, concepts=labels, certainty=certainty, answers=answers)
 
         train, val, test = map(narrow, self.splits.values())
         names = tuple(self.concept_names[i] for i in kept)

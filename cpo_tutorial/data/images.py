@@ -2,7 +2,9 @@
 
 import warnings
 import zlib
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,9 +21,14 @@ from cpo_tutorial.files import as_path, digest
 # The share of a photograph's shorter side that ImageNet models are usually tested on.
 CENTRE_CROP = 0.875
 MAX_PIXELS = 150_000_000
+PHOTOMETRIC = 262  # A TIFF tag.
 
 #: Left, top, right and bottom, in pixels.
 Box = tuple[int, int, int, int]
+
+
+class Unreadable(InputError):
+    """An image file cannot be used."""
 
 
 def read_image(path: str | Path, size: int, keep: float = 1.0) -> Tensor:
@@ -34,29 +41,67 @@ def open_rgb(path: str | Path) -> Image.Image:
         with Image.open(as_path(path)) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, the limit")
-            return _as_rgb(ImageOps.exif_transpose(file))
-    except (FileNotFoundError, IsADirectoryError) as error:
-        raise InputError(f"There is no image file at {path}. Check the path.") from error
+            return upright_rgb(file)
+    except FileNotFoundError as error:
+        raise Unreadable(f"There is no image file at {path}. Check the path.") from error
+    except IsADirectoryError as error:
+        raise Unreadable(f"{path} is a folder. Name an image file in it.") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(
+        raise Unreadable(
             f"Cannot read the image {path} ({error}). Replace it with a plain PNG or JPEG."
         ) from error
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(file: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep images to white, and shows what transparency hides."""
+    deep_colour = ";16" in str(getattr(file, "tile", ""))  # Pillow keeps its upper 8 bits.
+    white_is_zero = getattr(file, "tag_v2", {}).get(PHOTOMETRIC) == 0  # It minds that in 8 bits.
+    if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":  # A camera adds a preview.
+        _once("Some image files have several pages or frames. Only the first is read.")
+    image = ImageOps.exif_transpose(file)
     if image.mode.startswith(("I", "F")):
         values, white = np.asarray(image), 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= white:
             raise ValueError(f"its values do not lie between 0 and {white}")
-        if white > 1 and 0 < values.max() < 2**12:
-            message = "Some 16-bit images use 12 bits or fewer, and read as dark. Rescale them."
-            warnings.warn(message, Notice, stacklevel=1)
+        dark = white > 1 and 0 < values.max() < 2**12
+        values = white - values if white_is_zero else values
         image = Image.fromarray((values * np.float32(255 / white)).round().astype(np.uint8))
+    else:
+        dark = deep_colour and 0 < np.asarray(image.convert("RGB")).max() < 2**4
+    if dark:
+        _once("Some 16-bit images use 12 bits or fewer, and read as dark. Rescale them.")
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _once(message: str) -> None:
+    warnings.warn(message, Notice, stacklevel=1)
+
+
+def unreadable(paths: Iterable[Path]) -> dict[Path, str]:
+    """The files that cannot be read, each with the reason."""
+    reasons = {}
+    for path in paths:
+        try:
+            open_rgb(path)
+        except Unreadable as error:
+            reasons[path] = str(error)
+    return reasons
+
+
+@contextmanager
+def naming_unreadable(*inputs: "Tensor | ImageFiles") -> Iterator[None]:
+    """If the block meets a file that cannot be read, the error names all of them."""
+    try:
+        yield
+    except Unreadable as error:
+        paths = [path for each in inputs if isinstance(each, ImageFiles) for path in each.paths]
+        if len(reasons := unreadable(paths)) < 2:
+            raise
+        listed = "\n".join(reasons.values())
+        raise InputError(f"{len(reasons)} images cannot be read:\n{listed}") from error
 
 
 def as_tensor(image: Image.Image) -> Tensor:

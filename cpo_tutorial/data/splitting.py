@@ -11,7 +11,7 @@ from cpo_tutorial.randomness import stream
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 #: Of the training rows, in this order, so that with no splits given they are 70/10/20.
@@ -27,7 +27,7 @@ def divide(everything: Split, given: Sequence[str] | None) -> tuple[Split, Split
             drawn = _draw(rows["train"].nonzero()[:, 0], everything.classes, share)
             rows[name][drawn], rows["train"][drawn] = True, False
     train, val, test = map(everything.take, rows.values())
-    return train, val, test
+    return train, val, test.hardened()
 
 
 def unseen_in_training(classes: Tensor, splits: Sequence[str] | None) -> int | None:

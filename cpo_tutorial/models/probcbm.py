@@ -69,7 +69,8 @@ class ProbCBM(ConceptModel):
             check_same_shape(predictions=encoding.logits, corrections=corrections)
             off, on = normalize(self.anchors, dim=-1)
             answers = corrections[:, None, :, None]
-            draws = torch.where(answers.isnan(), draws, torch.where(answers == 1, on, off))
+            between = answers.nan_to_num() * on + (1 - answers.nan_to_num()) * off
+            draws = torch.where(answers.isnan(), draws, between)
         return self.class_head(draws.flatten(2))
 
     def extra_loss(self, encoding: Encoding, classes: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cpo_tutorial.data.dataset import ConceptData, Origin, Split, inputs_identity
 from cpo_tutorial.data.features import cached_features
-from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.images import ImageFiles, naming_unreadable
 from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.datasets import DATA_SETS
 from cpo_tutorial.devices import best_device
@@ -18,6 +18,7 @@ from cpo_tutorial.errors import InputError, check_name, notice
 from cpo_tutorial.files import as_path
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN, frozen_network, timm_config
 from cpo_tutorial.runs.settings import LOADER_SETTINGS, Settings, make_settings
+from cpo_tutorial.tables.options import TABLE_OPTIONS
 from cpo_tutorial.tables.reader import is_table, load_table
 
 Data = str | Path | pd.DataFrame | ConceptData
@@ -67,7 +68,8 @@ def load_data(
     else:
         check_name("data set", settings.data, [*DATA_SETS, "TABLE.csv"])
         loader = DATA_SETS[settings.data]
-    if unknown := sorted(options.keys() - inspect.signature(loader).parameters):
+    taken = {*inspect.signature(loader).parameters, *TABLE_OPTIONS * (loader is load_table)}
+    if unknown := sorted(options.keys() - taken):
         raise InputError(
             f"The data set {settings.data!r} takes no {unknown[0]}. Leave that out, or choose "
             "another data set."
@@ -105,7 +107,8 @@ def prepare_inputs(
         origin = Origin(inputs_identity(images), split.centre_crop, network)
         return replace(split, inputs=features, origin=origin)
 
-    return replace(data.map_splits(prepare), image_size=size)
+    with naming_unreadable(*(split.inputs for split in data.splits.values())):
+        return replace(data.map_splits(prepare), image_size=size)
 
 
 def _image_size(data: ConceptData, settings: Settings) -> int:

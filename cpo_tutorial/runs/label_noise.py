@@ -6,11 +6,11 @@ from safetensors.torch import load, save
 
 from cpo_tutorial.audit import repair
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.errors import InputError, check_name
+from cpo_tutorial.errors import InputError
 from cpo_tutorial.files import FORMAT_VERSION, write_files
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
 from cpo_tutorial.randomness import stream
-from cpo_tutorial.runs.settings import NOISE_KINDS, Settings
+from cpo_tutorial.runs.settings import Settings, check_noise
 from cpo_tutorial.training.checkpoint import Checkpoint
 
 
@@ -21,31 +21,35 @@ def add_noise(
     kind: str = "uniform",
     seed: int = 0,
     validation: bool = True,
+    on_zeros: float = 0.0,
 ) -> ConceptData:
     """A copy of a data set with wrong concept labels. The test split is never changed.
 
     Args:
         rate: The chance that a label flips, or that a group's answer moves.
-        kind: ``"uniform"``, ``"group"``, or ``"certainty"``, which ignores ``rate``.
+        kind: ``"uniform"``, ``"group"``, ``"certainty"``, which ignores ``rate``, or
+            ``"one_sided"``, in which ``rate`` applies to the 1s alone.
         seed: The same seed makes the same labels wrong, whatever is trained on them.
         validation: Whether the validation split is noised along with the training split.
+        on_zeros: For ``"one_sided"``, the chance that a 0 flips as well.
     """
-    check_name("kind of noise", kind, NOISE_KINDS)
+    check_noise(kind, on_zeros)
 
     def noised(split: Split, name: str) -> Split:
-        generator = stream(seed, f"{name} noise")
-        if kind == "uniform":
-            labels = flip_labels(split.concepts, rate, generator=generator)
+        generator, given = stream(seed, f"{name} noise"), split.hardened().concepts
+        if kind in ("uniform", "one_sided"):
+            other = on_zeros if kind == "one_sided" else None
+            labels = flip_labels(given, rate, generator=generator, on_zeros=other)
         elif kind == "group":
-            labels = swap_within_groups(split.concepts, data.groups, rate, generator=generator)
+            labels = swap_within_groups(given, data.groups, rate, generator=generator)
         elif split.certainty is not None:
-            labels = flip_by_certainty(split.concepts, split.certainty, generator=generator)
+            labels = flip_by_certainty(given, split.certainty, generator=generator)
         else:
             raise InputError(
                 f"Noise by certainty needs certainties, and {data.name} with the labels "
                 f"{data.label_source!r} has none. The toy birds and CUB's 'vote' and 'raw' do."
             )
-        return replace(split, concepts=labels)
+        return split.relabelled((1 - split.concepts).where(labels == 1 - given, split.concepts))
 
     val = noised(data.val, "val") if validation else data.val
     return replace(data, train=noised(data.train, "train"), val=val)
@@ -55,15 +59,21 @@ def with_noise(
     data: ConceptData, settings: Settings, checkpoint: Checkpoint | None = None
 ) -> ConceptData:
     """Noise and then repair, as far as the settings ask."""
-    kind, validation = settings.noise_kind, settings.noisy_validation
-    data = add_noise(data, settings.noise, kind=kind, seed=settings.seed, validation=validation)
+    data = add_noise(
+        data,
+        settings.noise,
+        kind=settings.noise_kind,
+        seed=settings.seed,
+        validation=settings.noisy_validation,
+        on_zeros=settings.noise_on_zeros,
+    )
     if not settings.repair:
         return data
     # On a GPU a repair would not come out the same twice, so it is kept with the run.
     path = checkpoint and checkpoint.folder / f"repaired-{data.identity()}.safetensors"
     if path and path.exists():
         labels = load(path.read_bytes())
-        train, val = (replace(data.splits[n], concepts=labels[n]) for n in ("train", "val"))
+        train, val = (data.splits[n].relabelled(labels[n]) for n in ("train", "val"))
         return replace(data, train=train, val=val)
     data, _ = repair(data, backbone=settings.audit_backbone, progress=False)
     if path:

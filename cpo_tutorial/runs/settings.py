@@ -16,11 +16,11 @@ from cpo_tutorial.errors import InputError, check_name, check_positive, check_pr
 from cpo_tutorial.models import MODELS, Architecture
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, PHOTO_BACKBONE, POOLED, SMALL_CNN, TRUNK
 from cpo_tutorial.models.base import ModelOptions
-from cpo_tutorial.tables.reader import TABLE_OPTIONS
+from cpo_tutorial.tables.options import TABLE_OPTIONS, TableOptions
 from cpo_tutorial.training.identity import RunIdentity
 from cpo_tutorial.training.recipe import Recipe
 
-NOISE_KINDS = ("uniform", "certainty", "group")
+NOISE_KINDS = ("uniform", "certainty", "group", "one_sided")
 LOADER_SETTINGS = ("classes", "labels", "individual", "boxes", *TABLE_OPTIONS)
 #: The settings that decide a run's inputs and its labels before any noise.
 DATA_SETTINGS = (
@@ -47,7 +47,7 @@ WHEN_FINETUNED = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(ModelOptions, Recipe):
+class Settings(TableOptions, ModelOptions, Recipe):
     """A recipe and a model's options, with the data and the noise that they are used on.
 
     The book's page "Using the package" describes each.
@@ -55,11 +55,6 @@ class Settings(ModelOptions, Recipe):
 
     # A run knows its data by their content, so where they are found is not compared.
     data: str = field(default="birds", compare=False)
-    image_column: str = field(default="image", compare=False)
-    class_column: str = field(default="class", compare=False)
-    split_column: str | None = field(default=None, compare=False)
-    ignore_columns: tuple[str, ...] = field(default=(), compare=False)
-    sheet: str | None = field(default=None, compare=False)
     classes: int | None = None
     labels: str | None = None
     individual: float | None = None
@@ -67,6 +62,7 @@ class Settings(ModelOptions, Recipe):
     hidden_groups: tuple[str, ...] = ()
     noise: float = 0.0
     noise_kind: str = "uniform"
+    noise_on_zeros: float = 0.0
     noisy_validation: bool = True
     repair: bool = False
     model: str = "cbm"
@@ -81,7 +77,7 @@ class Settings(ModelOptions, Recipe):
         check_name("model", self.model, MODELS)
         MODELS[self.model].check_loss(self.loss)
         check_probability("The noise rate", self.noise)
-        check_name("noise_kind", self.noise_kind, NOISE_KINDS)
+        check_noise(self.noise_kind, self.noise_on_zeros)
         if self.noise_kind == "certainty" and self.noise:
             raise InputError("Noise by certainty has its own rates. Leave noise out.")
         check_positive("embedding_samples", self.embedding_samples)
@@ -142,6 +138,13 @@ class Settings(ModelOptions, Recipe):
         return as_cells(self.as_dict())
 
 
+def check_noise(kind: str, on_zeros: float) -> None:
+    check_name("noise_kind", kind, NOISE_KINDS)
+    check_probability("The rate on 0s", on_zeros)
+    if on_zeros and kind != "one_sided":
+        raise InputError("Only the kind of noise 'one_sided' has a rate of its own for the 0s.")
+
+
 def as_cells(values: dict[str, Any]) -> dict[str, Any]:
     """Settings as a results table holds them."""
     return {k: ", ".join(v) if isinstance(v, tuple) else v for k, v in values.items()}
@@ -161,10 +164,11 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
     given = {name: checked(name, value) for name, value in given.items()}
     inputs = loaded.train.inputs if loaded else None
     if inputs is None:
-        photographs = given.get("data", "birds") != "birds"
+        photographs = given.get("data", "birds") != "birds" and not given.get("features")
     else:
         photographs = isinstance(inputs, ImageFiles)
-    in_memory = GIVEN_FEATURES if inputs is not None and inputs.ndim == 2 else SMALL_CNN
+    has_features = given.get("features") if inputs is None else inputs.ndim == 2
+    in_memory = GIVEN_FEATURES if has_features else SMALL_CNN
     usual = PHOTO_BACKBONE if photographs or given.get("finetune") else in_memory
     defaults: dict[str, Any] = {"backbone": given.get("backbone", usual)}
     if defaults["backbone"] != SMALL_CNN:

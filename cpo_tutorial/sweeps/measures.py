@@ -142,7 +142,7 @@ class Measure(NamedTuple):
 
 _RECIPE = frozenset(field.name for field in fields(Recipe))
 _OF_DATA = frozenset(DATA_SETTINGS) - {"augment"} | {"seed"}
-_OF_NOISE = {"noise", "noise_kind", "noisy_validation", "pretrained"}
+_OF_NOISE = {"noise", "noise_kind", "noise_on_zeros", "noisy_validation", "pretrained"}
 _OF_IMAGES = {"backbone", "finetune", "last_stage", "image_size", "precision"}
 MEASURES = {
     "scores": Measure(scores),

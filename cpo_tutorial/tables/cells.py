@@ -8,11 +8,13 @@ from cpo_tutorial.errors import InputError
 from cpo_tutorial.tables.text import key, plain, tidy
 
 HEADER_WITHIN = 50
+PLACES = "places for answers (images × concepts × the most answers to one)"
 # Each is met before the rest of the table is read.
 LIMITS = {
     "rows": 1_000_000,
     "columns": 5_000,
     "cells": 50_000_000,
+    PLACES: 50_000_000,
     "merged cells": 1_000_000,
     "bytes": 1_000_000_000,
 }
@@ -30,8 +32,13 @@ class Cells:
     """
 
     columns: dict[str, list[str]]
-    rows: list[int]
+    rows: list[int | str]
     notes: list[str]
+
+    def take(self, positions: Sequence[int], names: dict[str, str]) -> "Cells":
+        """Some rows, of the columns that are the values of ``names``, named by its keys."""
+        columns = {new: [self.columns[old][n] for n in positions] for new, old in names.items()}
+        return Cells(columns, [self.rows[n] for n in positions], self.notes)
 
     def fault(self, position: int, column: str, problem: str) -> InputError:
         return InputError(f"Row {self.rows[position]}, column {column!r}: {problem}")
@@ -60,7 +67,8 @@ def find_table(
     names = [tidy(plain(name)) for name in header]
     width = max(position for position, name in enumerate(names, 1) if name)
     check_limit("columns", width)
-    numbers, body = [], []
+    numbers: list[int | str] = []
+    body = []
     for number, row in numbered:
         if not "".join(row).strip():
             continue
@@ -104,8 +112,8 @@ def _choose(readings: dict[str, Iterator[Row]], needed: Sequence[str]) -> Iterat
     if not any(widest):
         raise faults[0] if faults else InputError("The table is empty.")
     raise InputError(
-        f"None of the first {HEADER_WITHIN} rows names both {' and '.join(map(repr, needed))}. "
-        f"The fullest begins {[cell[:30] for cell in widest[:6]]}. Rename two columns, or give "
+        f"None of the first {HEADER_WITHIN} rows names {' and '.join(map(repr, needed))}. "
+        f"The fullest begins {[cell[:30] for cell in widest[:6]]}. Rename the columns, or give "
         "their names with --image-column and --class-column."
     )
 

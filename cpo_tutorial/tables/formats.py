@@ -1,8 +1,9 @@
-"""The cells of a data frame, or of a file, whose first bytes tell its format."""
+"""The cells of a data frame, of a folder, or of a file, whose first bytes tell its format."""
 
 import codecs
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,15 +13,22 @@ from xml.parsers import expat
 
 import pandas as pd
 
+from cpo_tutorial.data.splitting import SPLIT_WORDS
 from cpo_tutorial.errors import InputError, check_name
 from cpo_tutorial.tables.cells import Cells, Row, check_limit, find_table
+from cpo_tutorial.tables.options import TableOptions
+from cpo_tutorial.tables.text import key
 
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls")
 XLSX_START, OLD_EXCEL_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
-def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], sheet: str | None) -> Cells:
+def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: TableOptions) -> Cells:
+    sheet = options.sheet
     if isinstance(source, pd.DataFrame):
         return find_table({"": _frame_rows(source)}, needed)
+    if source.is_dir():
+        return _read_folder(source, needed, options)
     try:
         check_limit("bytes", source.stat().st_size)
         content = source.read_bytes()
@@ -32,23 +40,63 @@ def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], sheet: str | 
         raise InputError("This is an old or a locked Excel file. Save it as plain .xlsx or CSV.")
     if sheet is not None:
         raise InputError("Only a workbook has sheets. Leave the sheet out.")
-    encoding = _encoding(content)
+    encoding = _encoding(content, options.encoding)
+    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
     readings = {mark: _text_rows(content, encoding, mark) for mark in ",;\t"}
-    return find_table(readings, needed, ragged=False)
+    cells = find_table(readings, needed, ragged=False)
+    if encoding == "cp1252" and not options.encoding:
+        cells.notes.append("It is not UTF-8, so Windows-1252 was assumed. If not, give --encoding.")
+    return cells
 
 
-def _encoding(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> Cells:
+    """A table for each split, which its name tells, as one table."""
+    found = [
+        (split, path)
+        for path in sorted(folder.iterdir(), key=lambda path: path.name.lower())
+        if path.suffix.lower() in SUFFIXES and not path.name.startswith((".", "~$"))
+        for split in {SPLIT_WORDS.get(word) for word in re.split("[^a-z]", path.stem.lower())}
+        if split
+    ]
+    files = dict(found)
+    if "train" not in files or not len(files) == len(found) == len({*files.values()}):
+        raise InputError(
+            "This is a folder. Name one table, or a folder with one table for each split, such as "
+            f"train.csv, val.csv and test.csv. It has {[path.name for _, path in found]}."
+        )
+    whole = Cells({}, [], [])
+    for split in (name for name in ("train", "val", "test") if name in files):
+        try:
+            part = read_cells(path := files[split], needed, options)
+        except InputError as error:
+            raise InputError(f"{path.name}: {error}") from error
+        columns = {key(name): (name, texts) for name, texts in part.columns.items()}
+        columns.setdefault("split", ("split", [split] * len(part.rows)))
+        names = {key(name): name for name in whole.columns} or {k: columns[k][0] for k in columns}
+        if odd := sorted(names.keys() ^ columns.keys()):
+            raise InputError(f"Of {files['train'].name} and {path.name}, one lacks {odd[0]!r}.")
+        for same, name in names.items():
+            whole.columns.setdefault(name, []).extend(columns[same][1])
+        whole.rows.extend(f"{row} of {path.name}" for row in part.rows)
+        whole.notes.extend([f"{path.name} is read as {split}.", *part.notes])
+    return whole
+
+
+def _encoding(content: bytes, stated: str | None) -> str:
+    if stated:
+        encodings = ["utf-8-sig" if key(stated) in ("utf-8", "utf8") else stated]
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encodings = ["utf-16"]
     elif b"\0" in content[:2]:
         encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
     else:
         encodings = ["utf-8-sig", "cp1252"]
     for encoding in encodings:
-        with suppress(UnicodeDecodeError):
+        with suppress(UnicodeError, LookupError):
             content.decode(encoding)
             return encoding
-    raise InputError("It is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
+    tried = repr(stated) if stated else "UTF-8, UTF-16 or Windows-1252"
+    raise InputError(f"It is not text in {tried}. Give its --encoding, or save it as UTF-8 CSV.")
 
 
 def _text_rows(content: bytes, encoding: str, separator: str) -> Iterator[Row]:

@@ -5,28 +5,43 @@ from functools import cache
 from os.path import exists, isdir, isfile, realpath  # Path's raise for a name that is too long.
 from pathlib import Path, PureWindowsPath
 
+from PIL import Image
+
+from cpo_tutorial.errors import InputError
 from cpo_tutorial.tables.cells import Cells
 from cpo_tutorial.tables.text import key
 
+LISTED = 20
 
-def find_images(cells: Cells, column: str, folder: Path) -> tuple[Path, ...]:
-    """Each row's file. Where there is no exact match, letter case is set aside as on Windows."""
+
+def find_images(cells: Cells, column: str, folder: Path) -> list[Path]:
+    """Each row's file, by its real path.
+
+    Where there is no exact match, letter case is set aside as on Windows, and then the extension.
+    """
 
     @cache
     def listing(directory: Path) -> dict[str, list[Path]]:
         entries: dict[str, list[Path]] = {}
+        stems: dict[str, list[Path]] = {}
         for entry in directory.iterdir() if isdir(directory) else ():
             entries.setdefault(key(entry.name), []).append(entry)
-        return entries
+            if entry.suffix.lower() in Image.registered_extensions():
+                stems.setdefault(key(entry.stem), []).append(entry)
+        return stems | entries
 
     def below(start: Path, parts: tuple[str, ...]) -> Path | None:
         for part in parts:
             matches = [start / part] if exists(start / part) else listing(start).get(key(part), [])
+            if len(matches) > 1 and key(matches[0].name) != key(part):
+                names = " and ".join(sorted(path.name for path in matches))
+                raise InputError(f"{part!r} has no extension, and could be {names}. Add it.")
             if len(matches) != 1:
                 return None
             start = matches[0]
         return start if start.is_file() else None
 
+    @cache
     def find(text: str) -> Path | None:
         if isfile(folder / text):
             return folder / text
@@ -35,15 +50,15 @@ def find_images(cells: Cells, column: str, folder: Path) -> tuple[Path, ...]:
         starts = range(1, len(written.parts)) if written.anchor else [0]
         return next(filter(None, (below(folder, written.parts[n:]) for n in starts)), None)
 
-    found = [find(text) for text in cells.columns[column]]
-    paths: dict[str, int] = {}
-    for position, (text, path) in enumerate(zip(cells.columns[column], found, strict=True)):
-        if path is None:
-            problem = f"there is no file {text!r} in {folder}" if text else "there is no image"
-            count = f"{found.count(None):,} of {len(found):,} are missing"
-            remedy = "Mend the path, delete the row, or give the images' folder with --root."
-            raise cells.fault(position, column, f"{problem} ({count}). {remedy}")
-        if (first := paths.setdefault(realpath(path), position)) != position:
-            problem = f"{text!r} is the image of row {cells.rows[first]} too. Keep one row for it."
-            raise cells.fault(position, column, problem)
-    return tuple(map(Path, paths))
+    texts = cells.columns[column]
+    found = {text: Path(realpath(path)) for text in set(texts) if (path := find(text))}
+    if missing := [text for text in dict.fromkeys(texts) if text not in found]:
+        problem = (
+            f"there is no file {missing[0]!r} in {folder}" if missing[0] else "there is no image"
+        )
+        others = "".join(f", {text[:80]!r}" for text in missing[1:LISTED])
+        count = f"{len(missing):,} of {len(missing) + len(found):,} are missing"
+        count += f", also{others[1:]}{' and more' * (len(missing) > LISTED)}" * bool(others)
+        remedy = "Mend the path, delete the row, or give the images' folder with --root."
+        raise cells.fault(texts.index(missing[0]), column, f"{problem} ({count}). {remedy}")
+    return [found[text] for text in texts]

@@ -202,9 +202,10 @@ def train_stages(
     if model.architecture.standardise:
         model.backbone.measure(data.train.inputs)
     history: list[Row] = saved.notes["earlier"] if saved else []
+    soft = data.train.soft_labels or data.val.soft_labels
     with seeded(seed, "dropout"):
         for name in stages[sum(row["best"] for row in history) :]:  # A stage has one best epoch.
-            stage = Stage(Objective(name, model, recipe, data.train, prior), seed)
+            stage = Stage(Objective(name, model, recipe, data.train, prior, soft), seed)
             stage.earlier = history
             if saved:
                 stage.restore(saved)

@@ -1,5 +1,6 @@
 """What training minimises: task loss + λ · concept loss (§3)."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ class Objective:
         recipe: Recipe,
         train: Split,
         prior: ConceptModel | None,
+        soft_labels: bool = False,
     ) -> None:
         model.check_loss(recipe.loss)
         if prior is not None and recipe.loss != "cpo":
@@ -34,7 +36,7 @@ class Objective:
         if prior is not None and recipe.class_prior:
             raise InputError("CPO takes one prior. Leave out either prior or class_prior.")
         self.stage, self.model, self.recipe, self.prior = stage, model, recipe, prior
-        self.loss = recipe.concept_loss()
+        self.loss = partial(recipe.concept_loss(), soft_labels=soft_labels)
         self.weights = self.class_prior = None
         if recipe.imbalance_weights:
             self.weights = imbalance_weights(train.concepts).to(model.device)
@@ -75,7 +77,7 @@ class Objective:
         """The loss and the scores on a whole split, with no RandInt."""
         logits, class_logits, _ = predict(self.model, split.inputs)
         accuracy = task_accuracy(class_logits, split.classes)
-        auc = concept_auc(logits, split.concepts)
+        auc = concept_auc(logits, split.hardened().concepts)
         loss = 0.0
         if self.stage != "concepts":
             loss += cross_entropy(class_logits, split.classes).item()
@@ -95,7 +97,7 @@ class Objective:
 
 def imbalance_weights(labels: Tensor) -> Tensor:
     """Each concept's ratio of 0s to 1s, ``(concepts,)``, or 1 if it has only one of them."""
-    zeros, ones = (labels == 0).sum(0), (labels == 1).sum(0)
+    zeros, ones = (1 - labels).nansum(0), labels.nansum(0)
     return (zeros / ones).where(zeros * ones > 0, 1)
 
 
@@ -105,5 +107,6 @@ def class_prior_logits(split: Split, classes: int) -> Tensor:
     Both counts start at one, which keeps them finite.
     """
     start = torch.ones(classes, split.concepts.shape[1])
-    ones, zeros = (start.index_add(0, split.classes, (split.concepts == c).float()) for c in (1, 0))
+    shares = split.concepts, 1 - split.concepts
+    ones, zeros = (start.index_add(0, split.classes, each.nan_to_num()) for each in shares)
     return (ones / zeros).log()

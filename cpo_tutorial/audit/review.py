@@ -1,0 +1,61 @@
+"""A person's review: which labels to ask about, and what the answers say of all the others."""
+
+import torch
+from torch import Tensor
+
+from cpo_tutorial.randomness import stream
+
+QUESTIONS = 200
+SUSPECT = 0.4
+
+
+def choose(p_wrong: Tensor, suspects: int) -> Tensor:
+    """Places in a flat ``p_wrong``: the worst first, and then a draw from all the rest.
+
+    The worst are worth mending, and the draw measures the rate. It favours the doubtful, whose
+    answers say most. ``calibrate`` allows for that, since the choice rests on ``p_wrong`` alone.
+    """
+    count = min(QUESTIONS, int(p_wrong.isfinite().sum()))
+    weights = (p_wrong.float() * (1 - p_wrong.float()) + 0.005).sqrt_().nan_to_num_()
+    worst = p_wrong.nan_to_num(-1).topk(min(suspects, count // 3)).indices
+    weights[worst] = 0
+    lots = weights / torch.empty_like(weights).exponential_(generator=stream(0, "review"))
+    return torch.cat([worst, lots.topk(count - len(worst)).indices])
+
+
+def calibrate(
+    p_wrong: Tensor, clues: list[Tensor], wrong: Tensor
+) -> tuple[Tensor, tuple[float, float]]:
+    """Each label's probability after a review, and a 95% interval for their mean.
+
+    A logistic regression on the ``clues`` corrects the audit's log-odds. Its prior is that they
+    need no correction, so a short review moves them little.
+
+    Args:
+        wrong: 1 or 0 where a label was checked, and NaN elsewhere.
+    """
+    checked, open_ = wrong.isfinite(), p_wrong.isfinite() & wrong.isnan()
+    offset = p_wrong.logit(1e-6).float()
+    clues = [torch.ones(()).expand_as(offset), offset / 4, *clues]
+    precision = torch.diag(torch.tensor([0.25] + [1.0] * (len(clues) - 1)))
+    inputs = torch.stack([clue[checked] for clue in clues], 1)
+    weights = torch.zeros(len(clues))
+    for _ in range(100):  # Newton's method, in steps that are short enough not to overshoot.
+        p = (offset[checked] + inputs @ weights).sigmoid()
+        curvature = precision + inputs.T @ (inputs * (p * (1 - p))[:, None])
+        step = torch.linalg.solve(curvature, inputs.T @ (wrong[checked] - p) - precision @ weights)
+        weights += step / step.norm().clamp(min=1)
+
+    lots = stream(0, "interval")
+    some = open_.flatten().nonzero()[:, 0]
+    some = some[torch.randperm(len(some), generator=lots)[:20_000]]
+    others = torch.stack([clue.take(some) for clue in clues], 1)
+    draws = (
+        torch.randn(400, len(clues), generator=lots) @ torch.linalg.cholesky(curvature.inverse()).T
+    )
+    means = (offset.take(some) + (weights + draws) @ others.T).sigmoid().mean(1).nan_to_num()
+    rates = (wrong.nansum() + means * open_.sum()) / (checked | open_).sum()
+
+    odds = sum((weight * clue for weight, clue in zip(weights, clues, strict=True)), start=offset)
+    low, high = rates.quantile(torch.tensor([0.025, 0.975])).tolist()
+    return wrong.double().where(checked, odds.double().sigmoid_()), (low, high)
