@@ -22,17 +22,17 @@ ROWS, CONCEPTS, CLASSES, FEATURES = 3000, 50, 20, 512
 ROUNDS = 3
 
 
-def cost(task: str, rows: int) -> tuple[float, float]:
+def cost(task: str, rows: int, concepts: int = CONCEPTS) -> tuple[float, float]:
     """CPU seconds, and the growth of the process's peak memory in MB."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
     classes = torch.arange(rows) % CLASSES
-    truth = torch.rand(CLASSES, CONCEPTS)[classes] < 0.3
-    labels = truth ^ (torch.rand(rows, CONCEPTS) < 0.2)
+    truth = torch.rand(CLASSES, concepts)[classes] < 0.3
+    labels = truth ^ (torch.rand(rows, concepts) < 0.2)
     features = torch.randn(rows, FEATURES) if task == "audit" else None
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "labels.csv").open("w") as file:
-            print("image", "class", *range(CONCEPTS), sep=",", file=file)
+            print("image", "class", *range(concepts), sep=",", file=file)
             for row in range(rows if task == "read" else 0):
                 Path(folder, f"{row}.jpg").touch()
                 print(f"{row}.jpg", row % CLASSES, *labels[row].int().tolist(), sep=",", file=file)
@@ -50,6 +50,11 @@ def main() -> None:
         for what, usual, tenfold in zip(("seconds", "MB"), small, large, strict=True):
             print(f"{task}: {usual:.3g} and {tenfold:.3g} {what}")
             report(f"{task}, growth in {what}", tenfold / usual, at_most=12)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        seconds, growth = pool.submit(cost, "audit", 120_000, 112).result()
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    print(f"120,000 rows of 112 concepts: {seconds:.0f} s, {growth:.0f} MB, {peak:.0f} MB in all")
+    report("that whole process, over 1,500 MB", peak / 1500, at_most=1)
     print_machine()
 
 

@@ -222,8 +222,8 @@ def _audit(arguments: argparse.Namespace) -> int:
         root=arguments.root,
         **{k: v for k, v in vars(arguments).items() if k in TABLE_OPTIONS and v is not None},
     )
-    print(f"\n{found}\nOpen {arguments.out / 'audit.html'} before you train on repaired.csv.")
-    print("Its test labels are repaired too. For a fair score, give train your table and --repair.")
+    print(f"\n{found}\nOpen {arguments.out / 'audit.html'} to review, and then add --reviewed.")
+    print("repaired.csv mends test labels too. For a fair score, train on yours with --repair.")
     return 0
 
 

@@ -8,7 +8,7 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -58,19 +58,19 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_files(contents: dict[Path, bytes]) -> None:
+def write_files(contents: Mapping[Path, Iterable[bytes] | bytes]) -> None:
     """Replace all of the files or, if the disk is full, none.
 
     The last one vouches for the others: it is absent while they are a mix of old and new.
     """
     with ExitStack() as renames:  # It unwinds backwards, so the last file is named last.
-        for path, content in reversed(contents.items()):
+        for path, content in reversed([*contents.items()]):
             with renames.enter_context(atomic(path)).open("wb") as file:
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 os.fsync(file.fileno())
         if len(contents) > 1:
-            next(reversed(contents)).unlink(missing_ok=True)
+            [*contents][-1].unlink(missing_ok=True)
 
 
 @contextmanager

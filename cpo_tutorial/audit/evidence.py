@@ -22,7 +22,7 @@ from cpo_tutorial.randomness import stream
 from cpo_tutorial.training.fit import fit
 from cpo_tutorial.training.recipe import Recipe
 
-LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 2048, 8192
+LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 1024, 8192
 PENALTIES = torch.logspace(-2, 4, 13, dtype=torch.float64)
 FOLDS = 3
 CNN_SIZE = 64

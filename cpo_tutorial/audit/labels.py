@@ -17,7 +17,7 @@ from cpo_tutorial.audit.evidence import (
     from_features,
     from_images,
 )
-from cpo_tutorial.audit.posterior import Scales, by_class, has_second_opinions, weigh
+from cpo_tutorial.audit.posterior import Scales, at_rate, by_class, has_second_opinions, weigh
 from cpo_tutorial.audit.review import calibrate
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.arrays import as_matrix, as_split
@@ -56,10 +56,10 @@ class Audit:
         rate_range: The least and the most that the share of wrong labels may be.
         grounds: What the rate rests on: ``"evidence"``, ``"raters"``, ``"classes"``,
             ``"stated"``, ``"review"`` or ``"nothing"``.
-        concepts: For each concept its ``flip_rate`` and the ``most`` that may be, the share of
-            true 1s that were ``missed``, and that of true 0s that were ``added``.
-        raters: For each rater, worst first, the ``answers``, and the shares that are ``wrong``,
-            ``missed`` and ``added``. ``careless`` marks those far worse than the others.
+        concepts: For each concept its ``answers``, the share that is ``wrong`` and the ``most``
+            that may be, and the shares of true 1s ``missed`` and of true 0s ``added``.
+        raters: The same for each rater, worst first. ``careless`` marks those far worse than
+            the others.
     """
 
     flip_rate: float
@@ -142,59 +142,78 @@ def audit_split(
 ) -> Audit:
     """The audit of features or, through small CNNs, of images."""
     answers = split.answers or Answers.of(split.hardened().concepts)
-    shares, classes = answers.shares, split.classes
     labels = hardened(leaning(answers)) if labels is None else labels
     check_request(labels, reviewed, stated_rate, class_determines)
-    if class_determines:
-        evidence, odds = by_class(answers, classes)
-    else:
-        if split.holds_images:
-            seen = from_images(Split(split.inputs, shares, classes, soft_labels=True), progress)
-        else:
-            seen = from_features(_flat(split.inputs[:]), shares, classes)
-        evidence, odds = weigh(
-            answers, Scales(*class_votes(shares, classes), seen), classes, stated_rate
-        )
-        del seen
+    evidence, odds = (
+        by_class(answers, split.classes)
+        if class_determines
+        else _by_evidence(split, answers, progress)
+    )
     # From here on both are the log-odds that the label is wrong.
     evidence, odds = (each.mul_(1 - 2 * labels) for each in (evidence, odds))
-    counts, p_wrong = labels.isfinite().sum(0), odds.double().sigmoid_()
-    least, against = p_wrong.nansum(0), (evidence > 0).sum(0)
-    given = {"stated": stated_rate is not None, "classes": class_determines}
-    given["raters"] = has_second_opinions(answers)
-    grounds, most = next((name for name, so in given.items() if so), "evidence"), least
-    shown = p_wrong.float()
+    counts, against, p_wrong = (
+        labels.isfinite().sum(0),
+        (evidence > 0).sum(0),
+        odds.double().sigmoid_(),
+    )
+    least = most = p_wrong.nansum(0)
+    grounds = (
+        "classes" if class_determines else "raters" if has_second_opinions(answers) else "evidence"
+    )
     if grounds == "evidence":
         most = least.maximum(against)
-        # Of what flips do not explain, we cannot say whether the label or the evidence errs.
-        unexplained = (1 - least / most).nan_to_num()
-        p_wrong += (0.5 - p_wrong).relu_().mul_(evidence.sigmoid()).mul_(unexplained)
         grounds = "nothing" if most.sum() > 1.5 * least.sum() + counts.sum() / 500 else grounds
-    low, high = (float(each.sum() / counts.sum()) for each in (least, most))
-    if reviewed is not None:
-        votes = class_votes(shares, classes)
-        clues = [
-            evidence.clamp_(-4, 4),
-            2 * labels - 1,
-            2 * (1 - 2 * labels) * votes[0] / (votes[1] + 1),
-        ]
-        p_wrong, (low, high) = calibrate(p_wrong, clues, (reviewed - labels).abs())
-        grounds, shown, most = "review", p_wrong.float(), p_wrong.nansum(0)
-    truth = (labels - shown).abs()
-    concepts = _rates(labels, truth, lambda each: each.nansum(0)).rename(
-        columns={"wrong": "flip_rate"}
+    if stated_rate is not None:
+        p_wrong = at_rate(evidence if grounds == "nothing" else odds, stated_rate)
+        grounds, least, most = "stated", *[p_wrong.nansum(0)] * 2
+    shown, span = (
+        p_wrong.float(),
+        (float(least.sum() / counts.sum()), float(most.sum() / counts.sum())),
     )
+    del odds
+    if grounds in ("evidence", "nothing"):
+        # Of what flips do not explain, we cannot say whether the label or the evidence errs.
+        unexplained = 1 if grounds == "nothing" else (1 - least / most).nan_to_num()
+        p_wrong.clamp_(min=evidence.sigmoid().mul_(unexplained / 2))
+    if reviewed is not None:
+        clues = _clues(answers, split.classes, labels, evidence)
+        p_wrong, span = calibrate(p_wrong, clues, (reviewed - labels).abs())
+        grounds, shown, most = "review", p_wrong.float(), p_wrong.nansum(0)
+    rate, truth = float(shown.nansum() / counts.sum()), shown.sub_(labels).abs_()
+    del evidence
+    repaired = (p_wrong > 0.5).float().sub_(labels).abs_()
+    concepts = _rates(labels, truth, lambda each: each.nansum(0))
     return Audit(
-        flip_rate=float(shown.nansum() / counts.sum()),
+        flip_rate=rate,
         disagreement=float(against.sum() / counts.sum()),
         labels=labels,
         p_wrong=p_wrong,
-        repaired=torch.where(p_wrong > 0.5, 1 - labels, labels),
-        rate_range=(low, high),
+        repaired=repaired if reviewed is None else repaired.where(reviewed.isnan(), reviewed),
+        rate_range=span,
         grounds=grounds,
         concepts=concepts.assign(most=(most / counts).numpy()),
         raters=_raters(answers, truth),
     )
+
+
+def _by_evidence(split: Split, answers: Answers, progress: bool) -> tuple[Tensor, Tensor]:
+    shares, classes = answers.shares, split.classes
+    if split.holds_images:
+        seen = from_images(Split(split.inputs, shares, classes, soft_labels=True), progress)
+    else:
+        features = split.inputs[:]
+        seen = from_features(
+            features.mean((2, 3)) if features.ndim == 4 else features, shares, classes
+        )
+    return weigh(answers, Scales(*class_votes(shares, classes), seen), classes)
+
+
+def _clues(answers: Answers, classes: Tensor, labels: Tensor, evidence: Tensor) -> list[Tensor]:
+    """What a review may find that errors depend on."""
+    (lead, count), signs = class_votes(answers.shares, classes), 2 * labels - 1
+    levels = range(1, int(answers.certainty.max()) + 1)
+    by_certainty = [(answers.certainty[..., 0] == level) * signs for level in levels]
+    return [evidence.clamp_(-4, 4), signs, lead.mul_(-2 * signs).div_(count + 1), *by_certainty]
 
 
 def leaning(answers: Answers) -> Tensor:
@@ -226,8 +245,9 @@ def check_request(
 
 def _rates(labels: Tensor, truth: Tensor, total: Callable[[Tensor], Tensor]) -> pd.DataFrame:
     """``total`` adds up by concept or by rater. ``truth`` is the probability of a 1."""
-    missed, added = total(truth * (1 - labels)), total((1 - truth) * labels)
-    ones, count = total(truth + 0 * labels), total(1 + 0 * labels)
+    agreed, count = total(truth * labels), total(labels.isfinite().float())
+    ones = total(truth.where(labels.isfinite(), 0))
+    missed, added = (ones - agreed).relu(), (total(labels) - agreed).relu()
     rates = {"answers": count.long(), "wrong": (missed + added) / count}
     rates |= {"missed": missed / ones, "added": added / (count - ones)}
     return pd.DataFrame({name: each.numpy() for name, each in rates.items()})
@@ -283,7 +303,3 @@ def repair(
     audit = audit_split(Split(inputs, concepts, classes, answers=answers), progress)
     for_train, for_val = audit.repaired.split([len(train), len(val)])
     return replace(data, train=train.relabelled(for_train), val=val.relabelled(for_val)), audit
-
-
-def _flat(features: Tensor) -> Tensor:
-    return features.mean((2, 3)) if features.ndim == 4 else features

@@ -8,8 +8,9 @@ and the stated certainty. The weights and rates are those that best predict the 
 from collections.abc import Callable
 
 import torch
+from scipy.optimize import brentq
 from torch import Tensor, nn
-from torch.nn.functional import embedding, logsigmoid, pad, softplus
+from torch.nn.functional import embedding, logsigmoid, softplus
 
 from cpo_tutorial.audit.evidence import class_votes
 from cpo_tutorial.data.answers import Answers
@@ -18,6 +19,7 @@ from cpo_tutorial.randomness import stream
 LEAST_RATE = 1e-4
 #: In nats: what a flip rate of 1 costs, so that of two rates that fit alike the lower wins.
 RATE_PRIOR = 15
+RARE = 0.1
 FITTED_ANSWERS = 300_000
 #: The log-odds that clear evidence gives, in the middle of either of its heaps.
 CLEAR = 12.0
@@ -31,13 +33,13 @@ class Mistakes(nn.Module):
     def __init__(self, answers: Answers) -> None:
         super().__init__()
         sizes = answers.labels.shape[1], len(answers.rater_names), int(answers.certainty.max()) + 1
-        self.shared = nn.Parameter(torch.tensor([[-1.5, 0.0]]))
+        self.shared = nn.Parameter(torch.tensor([[-0.5, 0.0]]))
         self.concepts, self.raters, self.levels = (nn.Parameter(torch.zeros(n, 2)) for n in sizes)
 
     def rates(self, effects: Tensor) -> Tensor:
-        """From a size and a lean to the rates on 0s and on 1s, whose sum stays below 1."""
+        """From a size and a lean to the rates on 0s and on 1s, each below a half."""
         logits = effects @ torch.tensor([[1.0, 1.0], [-1.0, 1.0]])
-        return LEAST_RATE + (1 - 3 * LEAST_RATE) * pad(logits, (0, 1)).softmax(-1)[..., :2]
+        return LEAST_RATE + (0.5 - 2 * LEAST_RATE) * logits.sigmoid()
 
     def forward(self, answers: Answers) -> Tensor:
         """The log-probability of each label's answers if the truth is 0, and if it is 1."""
@@ -97,15 +99,13 @@ class Scales(nn.Module):
     def steepen(self, factor: Tensor) -> None:
         weights = softplus(self.shared) * factor
         self.shared.copy_(weights + (-(-weights).expm1()).log())
-        self.bias *= factor
+        self.bias.mul_(factor)
 
     def penalty(self) -> Tensor:
         return 2 * self.own.square().sum() + self.bias.square().sum() / 18
 
 
-def weigh(
-    answers: Answers, scales: Scales, classes: Tensor, stated_rate: float | None
-) -> tuple[Tensor, Tensor]:
+def weigh(answers: Answers, scales: Scales, classes: Tensor) -> tuple[Tensor, Tensor]:
     """The log-odds that each concept is there: by the evidence, and with its answers too."""
     order = torch.randperm(len(classes), generator=stream(0, "audit"))
     rows = order[: max(2000, FITTED_ANSWERS // answers.labels[0].numel())]
@@ -125,38 +125,39 @@ def weigh(
         plain, without_flips = _all_rows(scales), plain_cost()
         clear, middle, half_gap = two_heaps(plain[rows], shares, classes[rows])
         clear &= not several
-        plain = ((plain - middle) * (CLEAR / half_gap)).where(clear, plain)
+        plain.sub_(middle * clear).mul_((CLEAR / half_gap).where(clear, 1))
         # Start from the other end: a steep slope, and flips to explain what contradicts it.
-        against = (
-            (shares - (plain[rows] > 0).float()).abs().nanmean(0).nan_to_num().clamp(0.01, 0.45)
-        )
-        sizes = (against / (1 - 2 * against)).log() - 0.3
-        mistakes.shared[0, 0] = sizes.median()
+        against = (shares - (plain[rows] > 0).float()).abs().nanmean(0).nan_to_num()
+        start = against.clamp(0.01, 0.45)
+        rarer_share = (0.5 - (shares.nanmean(0) - 0.5).abs()).nan_to_num()
+        rare = rarer_share < RARE
+        usual = (start if rare.all() else start[~rare]).median()
+        mistakes.shared[0, 0] = (2 * usual).logit() - 0.3
         free = clear | several | (clear.float().mean() > 0.5)
-        mistakes.concepts[:, 0] = (sizes - sizes.median()) * free
-        scales.steepen(1.5 / (1 - 2 * against.median()))
+        mistakes.concepts[:, 0] = ((2 * start).logit() - (2 * usual).logit()) * (free | rare)
+        scales.steepen(1.5 / (1 - 2 * usual))
 
     def cost() -> Tensor:
-        logits, (if_zero, if_one) = (
-            plain[rows].where(clear, scales(rows, mistakes.lean)),
-            mistakes(sample),
-        )
+        logits, (if_zero, if_one) = scales(rows, mistakes.lean), mistakes(sample)
         fit = torch.logaddexp(if_zero + logsigmoid(-logits), if_one + logsigmoid(logits))
-        total = scales.penalty() + mistakes.penalty(free) - (fit * counted).sum()
-        if stated_rate is not None:
-            wrong = ((logits + if_one - if_zero).sigmoid() - shares.nan_to_num()).abs()
-            total = total + 20 * known.sum() * (wrong[known].mean() - stated_rate) ** 2
-        return total
+        return scales.penalty() + mistakes.penalty(free) - (fit * counted).sum()
 
     _minimise(cost, [scales, mistakes], int(known.sum()), steps=120)
     with torch.no_grad():
         gain = without_flips - cost() + RATE_PRIOR * mistakes.rates(mistakes.shared).mean()
-        shown = several or bool(gain > SIGNIFICANT) if stated_rate is None else stated_rate > 0
-        flipped = varies & (shown | (clear & (stated_rate is None)))
-        prior = _all_rows(scales, mistakes.lean).where(flipped & ~clear, plain)
+        flipped = varies & (several or bool(gain > SIGNIFICANT))
+        prior = _all_rows(scales, mistakes.lean)
+        torch.where(flipped, prior, plain, out=prior)
         mistakes.concepts[~flipped, 0] = -20
-        if not several and stated_rate is None:
-            _spare_rare_concepts(prior, shares, mistakes, flipped & ~clear)
+        if not several:
+            _spare(prior, mistakes, flipped & ~clear & rare & (rarer_share < 0.75 * usual))
+            # Where the likelihood has not seen that the evidence is clear, count instead.
+            truth = (prior[rows] + _answers_odds(mistakes, sample)).sigmoid()
+            by_count = clear & (((truth - shares).abs().nanmean(0) - against).abs() > against / 5)
+            torch.where(by_count, plain, prior, out=prior)
+            mistakes.concepts[by_count] = -mistakes.shared
+            mistakes.concepts[by_count, 0] += (2 * start[by_count]).logit()
+        del plain
         return prior, _answers_odds(mistakes, answers).add_(prior)
 
 
@@ -180,12 +181,19 @@ def by_class(answers: Answers, classes: Tensor) -> tuple[Tensor, Tensor]:
         return odds - own, odds
 
 
+def at_rate(odds: Tensor, rate: float) -> Tensor:
+    """Log-odds as probabilities, all moved alike until their mean is ``rate``."""
+    odds = odds.double().clamp_(-30, 30)
+    shift = brentq(lambda by: (odds + by).sigmoid_().nanmean().item() - max(rate, 1e-12), -60, 60)
+    return odds.add_(shift).sigmoid_()
+
+
 def has_second_opinions(answers: Answers) -> bool:
     """Whether enough labels have two answers for their disagreements to give the rates."""
     if answers.labels.shape[2] == 1:
         return False
     counts = (~answers.labels.isnan()).sum(2)
-    return bool((counts > 1).sum() >= min(200, (counts > 0).sum() / 2))
+    return int((counts > 1).sum()) >= min(200, int((counts > 0).sum()) / 2)
 
 
 def wrong_probability(labels: Tensor, truth_logits: Tensor, flip_rate: Tensor | float) -> Tensor:
@@ -195,12 +203,19 @@ def wrong_probability(labels: Tensor, truth_logits: Tensor, flip_rate: Tensor | 
 
 
 def _all_rows(scales: Scales, middle: Tensor | float = 0.0) -> Tensor:
-    return torch.cat([scales(rows, middle) for rows in torch.arange(len(scales.lead)).split(4096)])
+    return _in_batches(lambda rows: scales(rows, middle), scales.lead.shape)
 
 
 def _answers_odds(mistakes: Mistakes, answers: Answers) -> Tensor:
-    parts = (answers.take(slice(n, n + 4096)) for n in range(0, len(answers.labels), 4096))
-    return torch.cat([mistakes(part).diff(dim=0)[0] for part in parts])
+    shape = answers.labels.shape[:2]
+    return _in_batches(lambda rows: mistakes(answers.take(rows)).diff(dim=0)[0], shape)
+
+
+def _in_batches(compute: Callable[[Tensor], Tensor], shape: torch.Size) -> Tensor:
+    found = torch.empty(shape)
+    for rows in torch.arange(shape[0]).split(1024):
+        found[rows] = compute(rows)
+    return found
 
 
 def two_heaps(logits: Tensor, shares: Tensor, classes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -217,10 +232,12 @@ def two_heaps(logits: Tensor, shares: Tensor, classes: Tensor) -> tuple[Tensor, 
         low, high = (logits.where(side, torch.nan).nanmean(0) for side in (~upper, upper))
         middle = (low + high) / 2
     half_gap = (high - low) / 2
-    between = ((logits - middle).abs() < half_gap / 5).float().mean(0)
+    smaller = upper.float().mean(0).minimum((~upper).float().mean(0))
+    between = ((logits - middle).abs() < half_gap / 5).float().mean(0) / (2 * smaller)
     yeses = [shares.where(side, torch.nan).nanmean(0) for side in (~upper, upper)]
     sizes = [(side & known).sum(0) for side in (~upper, upper)]
     apart = yeses[1] - yeses[0] > 2 * (1 / sizes[0] + 1 / sizes[1]).sqrt()
+    apart &= (yeses[0] < 0.5) & (yeses[1] > 0.5)
     against = (shares - upper.float()).abs().nanmean(0)
     # One heap, cut in two, has an eighth of its images there.
     hollow = between <= (against / 2 + 0.001).clamp(max=max(0, 0.08 - 0.6 / len(logits) ** 0.5))
@@ -229,18 +246,16 @@ def two_heaps(logits: Tensor, shares: Tensor, classes: Tensor) -> tuple[Tensor, 
     # Two or three classes make heaps by themselves, however little they say.
     mixed = class_votes(upper.float(), classes)[0] * (2 * upper - 1) < 0
     tested = (mixed.float().mean(0) > 0.05) | (against < 0.15) | (len(classes.unique()) > 3)
-    clear = hollow & apart & tested & (misfits[0] < misfits[1] + 1)
+    clear = hollow & apart & tested & (misfits[0] < misfits[1] + 1.5 * SIGNIFICANT)
     return clear, middle.nan_to_num(), half_gap.nan_to_num(1).clamp(min=1e-6)
 
 
-def _spare_rare_concepts(prior: Tensor, shares: Tensor, mistakes: Mistakes, among: Tensor) -> None:
+def _spare(prior: Tensor, mistakes: Mistakes, too_rare: Tensor) -> None:
     """Squeeze the evidence, in the same order, until it overrules none of their labels.
 
     A column that is too rare to have the others' flips is not like them. Its few 1s may well be
     true, and to repair it would erase the concept.
     """
-    seen = torch.stack([shares.nanmean(0), 1 - shares.nanmean(0)], 1)
-    too_rare = (seen < (0.75 * mistakes.rates(mistakes.shared)).clamp(max=0.1)).any(1) & among
     rates = mistakes.rates(mistakes.shared + mistakes.concepts)[too_rare]
     limits = 0.99 * ((1 - rates.flip(1)) / rates).log()
     limit = limits[:, 0].where(prior[:, too_rare] < 0, limits[:, 1])

@@ -1,0 +1,113 @@
+"""The files that a table's audit writes."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+
+import pandas as pd
+from torch import Tensor
+
+from cpo_tutorial.audit.labels import Audit
+from cpo_tutorial.audit.questions import by_column, holds_answers, questions
+from cpo_tutorial.data.images import open_rgb
+from cpo_tutorial.errors import notice
+from cpo_tutorial.files import as_json, digest, tensor_digest, write_files
+from cpo_tutorial.pages import render, thumbnail
+from cpo_tutorial.tables.reader import LabelTable
+from cpo_tutorial.tables.text import inert
+
+FILES = ("suspects.csv", "repaired.csv", "review.csv", "audit.html", "audit.json")
+ROWS_AT_ONCE = 200_000
+
+
+def write_audit(
+    out: Path,
+    table: LabelTable,
+    audit: Audit,
+    ranked: pd.DataFrame,
+    reviewed: Tensor,
+    backbone: str,
+) -> None:
+    suspects, asked, done = questions(table, audit, reviewed)
+    names = table.cells.columns[table.image_column]
+    answered, open_ = (
+        [(names[q.row], q.concept, q.choices[q.label], q.choices[q.truth]) for q in done],
+        [(names[q.row], q.concept, q.choices[q.label], "") for q in asked],
+    )
+    page = render(
+        "audit.html",
+        "review.js",
+        title=f"Audit of {table.name}",
+        table=table,
+        audit=audit,
+        suspects=suspects,
+        asked=asked,
+        answered=[[*map(inert, row)] for row in answered],
+        names=names,
+        picture=cache(lambda row: table.images and thumbnail(open_rgb(table.images.paths[row]))),
+        inert=inert,
+        identity=digest(names, table.concept_names, tensor_digest(audit.labels)),
+    )
+    summary = {name: getattr(audit, name) for name in ("flip_rate", "disagreement", "rate_range")}
+    summary |= {"known_labels": len(ranked), "changed_labels": int(audit.changed.sum())}
+    summary |= {"backbone": backbone, "grounds": audit.grounds, "settled": audit.settled}
+    for name, rates in ("concepts", audit.concepts), ("raters", audit.raters):
+        summary[name] = rates.astype(object).where(rates.notna(), None).to_dict("index")
+    columns = _repaired_columns(table, audit, out)
+    contents = (
+        _in_parts(ranked),
+        _as_csv(list(columns), zip(*columns.values(), strict=True)),
+        _as_csv(["image", "concept", "label", "truth"], answered + open_),
+        page,
+        as_json(summary),
+    )
+    files = {out / name: content for name, content in zip(FILES, contents, strict=True)}
+    if holds_answers(review := out / "review.csv"):
+        notice(f"{review} holds answers, so it is kept. The page has the next questions.")
+        del files[review]
+    write_files(files)
+
+
+def _repaired_columns(table: LabelTable, audit: Audit, out: Path) -> dict[str, list[str]]:
+    """The user's own cells, apart from the repairs, and from paths that must lead from ``out``."""
+    columns, start = {name: [*cells] for name, cells in table.cells.columns.items()}, out.resolve()
+    if table.images and table.everything.holds_images:  # Features go by the names as written.
+        columns[table.image_column] = [
+            Path(os.path.relpath(path, start) if path.anchor == start.anchor else path).as_posix()
+            for path in table.images.paths
+        ]
+    given, repaired = by_column(table, audit.labels), by_column(table, audit.repaired)
+    for column, before, labels in zip(table.columns, given, repaired, strict=True):
+        if column.is_words and not (labels.nansum(0).all() and labels.sum(1).ne(0).all()):
+            # A word is gone, or a row has none. The rest might no longer read as the same group.
+            columns.pop(column.header, None)
+            for name, values in zip(column.concept_names, labels.T.tolist(), strict=True):
+                columns[name] = [{0: "0", 1: "1"}.get(value, "") for value in values]
+            continue
+        differs = (labels != before).any(1) | (column.header not in columns)
+        cells = columns.setdefault(column.header, [""] * len(labels))
+        answers = (labels.argmax(1) if column.is_words else labels[:, 0]).tolist()
+        for row in (differs & labels.isfinite().all(1)).nonzero()[:, 0].tolist():
+            cells[row] = column.spellings[int(answers[row])]
+    return columns
+
+
+def _as_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
+    text, safe = io.StringIO(), lru_cache(maxsize=4096)(inert)
+    csv.writer(text).writerow(map(safe, header))
+    csv.writer(text).writerows(map(safe, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _in_parts(ranked: pd.DataFrame) -> Iterator[bytes]:
+    """A row for each label can be more text than fits in memory."""
+    safe = ranked.copy(deep=False)
+    for name in ("image", "concept"):
+        safe[name] = safe[name].cat.rename_categories(inert)
+    for start in range(0, len(safe), ROWS_AT_ONCE):
+        part = safe[start : start + ROWS_AT_ONCE]
+        text = part.to_csv(index=False, header=not start, float_format="%.12g", lineterminator="\n")
+        yield text.encode()

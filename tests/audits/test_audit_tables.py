@@ -1,0 +1,213 @@
+"""The audit of a table: the files that it writes, and the review that it reads back."""
+
+import csv
+import json
+import re
+from html import unescape
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+from cpo_tutorial import InputError, load_table
+from cpo_tutorial.audit import audit_table, repair, tables
+from cpo_tutorial.cli import main
+from cpo_tutorial.datasets.cub import read_answers, read_index
+from cpo_tutorial.models.backbones import PHOTO_BACKBONE
+from cpo_tutorial.tables.reader import read_table
+
+ODD = '=1+1;@b <b>a&"b"</script>'
+RING = {"ignore_columns": ["ring"]}
+
+
+@pytest.fixture
+def table(monkeypatch):
+    """60 plain images in two classes, with one wrong answer in each column."""
+    monkeypatch.setattr(tables, "evidence_inputs", lambda files, *_: files[:].float().mean((2, 3)))
+    rows = [["image", "class", ODD, "wing", "ring"]]
+    for number in range(60):
+        name, red = f"{'=' * (number == 3)}{number}.png", number % 2
+        Image.new("RGB", (9, 9), (200 * red, number, 0)).save(name)
+        rows.append([name, ["-jay", ODD][red], ["no", "yes"][red], ["blue", "red"][red], number])
+    rows[4][2], rows[7][3], rows[9][2] = "no", "red", ""
+    with Path("labels.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(rows)
+    return Path("labels.csv")
+
+
+def test_a_table_is_repaired_by_the_evidence_that_audits_it(table, monkeypatch):
+    backbones = []
+
+    def mean_colours(files, backbone, *_):
+        backbones.append(backbone)
+        return files[:].float().mean((2, 3))
+
+    for module in ("tables", "labels"):
+        monkeypatch.setattr(f"cpo_tutorial.audit.{module}.evidence_inputs", mean_colours)
+    audit_table(table, ignore_columns=["ring"])
+    data = load_table(table, ignore_columns=["ring"])
+    repair(data)
+    repair(data, backbone="cnn")
+    assert backbones == [PHOTO_BACKBONE, PHOTO_BACKBONE, "cnn"]
+
+
+def test_a_word_in_one_row_is_pointed_out(table, capsys):
+    table.write_text(table.read_text().replace(";red;", ";rde;", 1))
+    load_table(table, ignore_columns=["ring"])
+    assert "In 'wing', one row only has 'rde'" in capsys.readouterr().out
+
+
+def test_the_command_writes_suspects_a_repaired_table_and_a_page(table, capsys):
+    before = table.read_bytes()
+    assert main(["audit", "labels.csv", "--out", "out", "--ignore-columns", "ring"]) == 0
+    assert "changes 3 of 179" in capsys.readouterr().out
+    assert table.read_bytes() == before
+    assert json.loads(Path("out/audit.json").read_text())["changed_labels"] == 3
+
+    suspects = pd.read_csv("out/suspects.csv")
+    assert list(suspects) == ["image", "concept", "label", "p_wrong"] and len(suspects) == 179
+    assert suspects["p_wrong"].is_monotonic_decreasing
+    assert set(suspects["image"][:3]) == {"'=3.png", "6.png"}
+
+    given, mended = (read_table(p, ignore_columns=["ring"]) for p in (table, "out/repaired.csv"))
+    for name in ("images", "concept_names", "class_names"):
+        assert getattr(mended, name) == getattr(given, name)
+    assert mended.cells.columns["ring"] == given.cells.columns["ring"]
+    assert mended.cells.columns[ODD][:10] == ["no", "yes"] * 4 + ["", "yes"]
+    assert mended.cells.columns["wing"] == ["blue", "red"] * 30
+
+    for name in ("suspects.csv", "repaired.csv", "review.csv"):
+        assert not re.search(r'(^|[,;])"?[=+@-]', Path("out", name).read_text(), re.MULTILINE)
+    page = Path("out/audit.html").read_text()
+    assert ODD not in page and ODD in unescape(page) and page.count("</script>") == 1
+    assert {source[:5] for source in re.findall(r'src="([^"]*)', page)} == {"data:"}
+
+
+def test_a_repaired_table_reads_again_when_a_word_is_gone(table):
+    frame = pd.read_csv(table, sep=";").drop(columns="ring").assign(shape="round")
+    frame.loc[5, "shape"] = "square"
+    review = pd.DataFrame({"image": ["5.png"], "concept": "shape", "truth": "round"})
+    found = audit_table(frame, "out", reviewed=review)
+    mended = read_table("out/repaired.csv")
+    assert mended.concept_names[-2:] == ("shape::round", "shape::square")
+    assert mended.everything.concepts[:, -2:].sum(0).tolist() == [60, 0]
+    torch.testing.assert_close(mended.everything.concepts, found.repaired, equal_nan=True)
+
+
+def test_nothing_is_overwritten_unasked_and_the_table_never(table):
+    options = {"ignore_columns": ["ring"]}
+    audit_table(table, "out", **options)
+    with pytest.raises(InputError, match="--overwrite"):
+        audit_table(table, "out", **options)
+    audit_table(table, "out", overwrite=True, **options)
+    with pytest.raises(InputError, match="its own table"):
+        audit_table("out/repaired.csv", "out", overwrite=True, **options)
+
+
+def test_the_command_trains_on_a_table_and_names_its_faults(table, capsys):
+    command = ["train", "--data", "labels.csv", "--backbone", "cnn", "--epochs", "1"]
+    assert main(command) == 1
+    assert "column 'ring'" in capsys.readouterr().err
+    assert main([*command, "--ignore-columns", "ring", "--out", "out"]) == 0
+    assert "Splits: 42 train, 6 val, 12 test" in capsys.readouterr().out
+
+
+def test_a_column_of_words_gives_one_entry_and_a_clean_table_none(table):
+    audit_table(table, "out", **RING)
+    page = " ".join(Path("out/audit.html").read_text().split())
+    verdicts = re.findall(r'class="verdict">(.*?) \(', page)
+    assert sorted(verdicts) == ["labelled no, probably yes", "labelled red, probably blue"]
+    again = audit_table("out/repaired.csv", "clean", **RING)
+    page = Path("clean/audit.html").read_text()
+    assert not again.changed.any() and "Nothing is suspect" in page and '"verdict"' not in page
+
+
+def test_the_review_is_read_back_and_its_answers_are_never_replaced(table):
+    audit_table(table, "out", **RING)
+    review = pd.read_csv("out/review.csv", dtype=str)
+    assert list(review) == ["image", "concept", "label", "truth"] and review["truth"].isna().all()
+    assert len(review) == 119 and set(review["image"][:2]) == {"'=3.png", "6.png"}
+    review.assign(truth=review["label"]).to_csv("out/review.csv", index=False)
+    filled = Path("out/review.csv").read_bytes()
+    command = ["audit", "labels.csv", "--out", "out", "--ignore-columns", "ring", "--overwrite"]
+    assert main([*command, "--reviewed", "out/review.csv"]) == 0
+    summary = json.loads(Path("out/audit.json").read_text())
+    assert summary["changed_labels"] == summary["flip_rate"] == 0
+    assert main(command) == 0 and Path("out/review.csv").read_bytes() == filled
+
+
+def test_a_review_as_typed_mends_and_fills_what_it_names(table):
+    rows = ["My review", "Truth;IMAGE;Concept", " RED ;./2.png;Wing", "", "yes;4.png;wing::red"]
+    quoted = ODD.replace('"', '""')
+    Path("typed.csv").write_text("\n".join([*rows, f'No;8.png;"{quoted}"', "?;1.png;wing"]))
+    found = audit_table(table, "out", reviewed="typed.csv", **RING)
+    assert found.repaired[[2, 4], 1:].tolist() == [[0, 1], [0, 1]] and found.repaired[8, 0] == 0
+    mended = read_table("out/repaired.csv", **RING).cells.columns
+    assert (mended["wing"][2], mended["wing"][4], mended[ODD][8]) == ("red", "red", "no")
+    assert pd.read_csv("out/review.csv").dropna()["image"].tolist() == ["2.png", "4.png", "8.png"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (["99.png,wing,red"], "no file '99.png'"),
+        (["1.png,tail,1"], "no concept 'tail'"),
+        (["1.png,wing,green"], "'green' is no answer"),
+        (["1.png,wing,red", "1.png,wing::blue,1"], "Row 3.*says otherwise"),
+        (["1.png,wing,"], "no truth"),
+    ],
+)
+def test_a_review_that_cannot_be_used_is_refused_with_its_cause(table, rows, cause):
+    Path("bad.csv").write_text("\n".join(["image,concept,truth", *rows]))
+    with pytest.raises(InputError, match=cause):
+        audit_table(table, "out", reviewed="bad.csv", **RING)
+    assert not Path("out").exists()
+
+
+def test_a_long_table_names_its_careless_rater_and_is_repaired_as_a_wide_one():
+    lots, words = np.random.default_rng(0), np.array(["blue", "brown", "red"])
+    truth = lots.integers(3, size=300)
+    np.save("features.npy", 3 * np.eye(3)[truth] + lots.normal(size=(300, 3)))
+    answers = pd.concat(
+        pd.DataFrame({"image": range(300), "class": np.arange(300) % 2, "concept": "wing"}).assign(
+            rater=rater,
+            label=words[np.where(lots.random(300) < p, lots.integers(3, size=300), truth)],
+        )
+        for rater, p in {"first": 0.2, ODD: 0.8, "third": 0.2}.items()
+    )
+    found = audit_table(answers, "out", features="features.npy")
+    assert found.raters.query("careless").index.tolist() == [ODD]
+    mended = pd.read_csv("out/repaired.csv")
+    assert list(mended) == ["image", "class", "wing"]
+    majority = (found.labels.argmax(1).numpy() != truth).mean()
+    assert (mended["wing"] != words[truth]).mean() < majority / 2
+    assert ODD not in Path("out/audit.html").read_text()
+
+
+def test_every_unreadable_image_is_named(table):
+    for name in ("5.png", "50.png"):
+        Path(name).write_text("no image")
+    with pytest.raises(InputError, match=r"(?s)2 images.*5\.png.*50\.png"):
+        audit_table(table, **RING)
+
+
+def test_200_reviews_mend_and_calibrate_cubs_real_answers(real_data):
+    folder, checks = real_data("CUB_200_2011"), real_data("cub_checks")
+    file = checks / "image_attribute_labels_1198.txt"
+    index = (
+        read_index(folder).loc[np.unique(np.loadtxt(file, int, usecols=0))].query("`class` < 50")
+    )
+    labels = pd.DataFrame(read_answers(file, index.index.to_numpy())[0].numpy(), index["path"])
+    truth = np.loadtxt(checks / "class_concepts_200x112.txt")[index["class"]]
+    frame = labels.assign(**{"class": index["class"].to_numpy()}).rename_axis("image").reset_index()
+    assert not audit_table(frame, "out", root=folder / "images").settled
+    review = pd.read_csv("out/review.csv")
+    review["truth"] = truth[labels.index.get_indexer(review["image"]), review["concept"]]
+    found = audit_table(frame, root=folder / "images", reviewed=review)
+    wrong, p_wrong = (labels != truth).to_numpy().ravel(), found.p_wrong.numpy().ravel()
+    assert len(review) == 200 and (found.repaired.numpy() != truth).mean() <= 0.11
+    gaps = pd.Series(wrong - p_wrong).groupby((10 * p_wrong).astype(int)).sum()
+    assert gaps.abs().sum() / len(wrong) < 0.05

@@ -1,0 +1,64 @@
+"""A person answers an audit's page, and the audit reads what they saved."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from cpo_tutorial.audit import audit_table
+
+ODD = "=<img src=x onerror=alert(1)>\"';</script>"
+OPTIONS = {"features": "features.npy", "report": False}
+
+
+@pytest.fixture
+def table(page):
+    """40 images, with one wrong word and one wrong yes, and the audit's page open."""
+    kinds = np.arange(40) % 2
+    names = [f"<b>{number},'.png" for number in range(40)]
+    for name, kind in zip(names, kinds, strict=True):
+        Image.new("RGB", (9, 9), (200 * kind, 90, 0)).save(name)
+    np.save("features.npy", kinds[:, None] + np.linspace(0, 0.1, 40)[:, None])
+    words = np.array(["=<i>brown", "red"])[kinds]
+    frame = pd.DataFrame({"image": names, "class": words, ODD: kinds, "wing": words})
+    frame.loc[4, ODD], frame.loc[7, "wing"] = 1, words[0]
+    audit_table(frame, "out", **OPTIONS)
+    page.goto(Path("out/audit.html").absolute().as_uri())
+    return frame
+
+
+def test_answers_by_mouse_and_keyboard_outlive_a_reload_and_close_the_loop(page, table):
+    page.get_by_role("group", name="wing").get_by_label("red").click()
+    page.get_by_role("group", name=ODD).get_by_label("yes").focus()
+    page.keyboard.press("y")
+    assert page.locator("fieldset:focus-within").get_attribute("data-image") != table["image"][4]
+    page.locator("details").evaluate("details => details.open = true")
+    page.locator("details input").first.focus()
+    page.keyboard.press("?")
+    page.reload()
+    assert page.locator("#count").inner_text() == "3 of 80 answered."
+    with page.expect_download() as saving:
+        page.get_by_role("button", name="Save").press("Enter")
+    assert saving.value.suggested_filename == "review.csv"
+    saving.value.save_as("review.csv")
+
+    saved, proposed = (pd.read_csv(name, dtype=str) for name in ("review.csv", "out/review.csv"))
+    assert sorted(saved.iloc[:, :3].values.tolist()) == sorted(proposed.iloc[:, :3].values.tolist())
+    assert sorted(saved["truth"].dropna()) == ["1", "red"]
+    found = audit_table(table, "again", reviewed="review.csv", **OPTIONS)
+    assert found.changed.nonzero().tolist() == [[7, 1], [7, 2]]
+
+    page.goto(Path("again/audit.html").absolute().as_uri())
+    with page.expect_download() as saving:
+        page.get_by_role("button", name="Save").click()
+    assert sorted(pd.read_csv(saving.value.path(), dtype=str)["truth"].dropna()) == ["1", "red"]
+
+
+def test_users_text_stays_text_and_the_page_fits_a_phone(page, table):
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert sorted(page.locator("main legend").all_inner_texts()) == [ODD, "wing"]
+    assert "labelled =<i>brown, probably red" in page.locator("main").inner_text()
+    assert page.locator("b, i, img:not([src^=data])").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
