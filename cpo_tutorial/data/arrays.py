@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.data.splitting import SPLIT_WORDS, divide, unseen_in_training
+from cpo_tutorial.data.splitting import SPLIT_WORDS, divide
 from cpo_tutorial.errors import InputError, check_labels, check_name, notice
 from cpo_tutorial.files import as_path
 
@@ -54,15 +54,10 @@ def from_arrays(
                 raise InputError("Name the splits, as np.array(['train', 'val', 'test'])[splits].")
             check_name("split", name, SPLIT_WORDS)
         splits = [SPLIT_WORDS[name] for name in splits]
-    if (row := unseen_in_training(everything.classes, splits)) is not None:
-        raise InputError(
-            f"The class {class_names[everything.classes[row]]!r} of row {row} is in no training "
-            "row, so it cannot be learned. Move some of its rows to 'train', or leave them out."
-        )
     if (largest := everything.inputs[:].abs().max().item()) > 100:
         notice(f"The features reach {largest:.3g}. Training goes better if they are standardised.")
     names = tuple(map(str, concept_names))
-    data = ConceptData("arrays", *divide(everything, splits), names, class_names)
+    data = ConceptData("arrays", *divide(everything, splits, class_names), names, class_names)
     if report:
         labels = everything.concepts
         print(f"{data}\n{int(labels.isnan().sum()):,} of {labels.numel():,} labels unknown")
@@ -75,9 +70,9 @@ def as_split(
     """Checked tensors, with the classes numbered in order, and the classes' names."""
     inputs, labels, answers = _features(features), as_matrix("concepts", concepts, (2, 3)), None
     if labels.ndim == 3:
-        check_labels(labels)
-        answers = Answers.of(labels)
-        labels = answers.shares if soft else hardened(answers.shares)
+        check_labels(labels, soft)
+        answers, shares = Answers.of(hardened(labels)), labels.nanmean(2)
+        labels = shares if soft else hardened(shares)
     values = classes.cpu().numpy() if isinstance(classes, Tensor) else classes
     if np.ndim(values) != 1:
         raise InputError(f"classes needs one entry a row, not shape {np.shape(values)}.")
@@ -98,25 +93,21 @@ def read_features(path: str | Path, wanted: list[str] | None = None) -> tuple[Te
     """
     try:
         stored = np.load(as_path(path), allow_pickle=False)
-        values, names = (
-            (stored, None)
-            if isinstance(stored, np.ndarray)
-            else (stored["features"], stored["image"])
-        )
+        named = not isinstance(stored, np.ndarray)
+        values = stored["features"] if named else stored
+        names = stored["image"].astype(str).tolist() if named else wanted
     except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
         raise InputError(
             f"Cannot read the features in {path} ({error}). Save them with np.save, or with "
             "np.savez(file, features=..., image=[names])."
         ) from error
     features = _features(values)
-    listed = [*map(str, (wanted or range(len(features))) if names is None else names)]
-    if len(listed) != len(features):
-        raise InputError(
-            f"{path} has {len(features):,} rows of features, for {len(listed):,} images."
-        )
-    if names is None or wanted is None:
-        return features, listed
-    places = {name: place for place, name in enumerate(listed)}
+    names = names or [*map(str, range(len(features)))]
+    if len(names) != len(features):
+        raise InputError(f"{path} has {len(features):,} rows, for {len(names):,} images.")
+    if not named or wanted is None:
+        return features, names
+    places = {name: place for place, name in enumerate(names)}
     if absent := [name for name in wanted if name not in places]:
         raise InputError(f"{path} lacks {len(absent):,} of the images, such as {absent[0]!r}.")
     return features[[places[name] for name in wanted]], wanted

@@ -1,6 +1,6 @@
 """Dividing a user's rows into training, validation and test, the same way in every run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -18,24 +18,26 @@ SPLIT_WORDS = {
 DRAWN_SHARES = {"test": 1 / 5, "val": 1 / 8}
 
 
-def divide(everything: Split, given: Sequence[str] | None) -> tuple[Split, Split, Split]:
+def divide(
+    everything: Split,
+    given: Sequence[str] | None,
+    class_names: Sequence[str],
+    place: Callable[[int], str] = "Row {}".format,
+) -> tuple[Split, Split, Split]:
     """The given splits. One that is not given is drawn from each class's training rows."""
-    names = given or ["train"] * len(everything)
+    names, classes = given or ["train"] * len(everything), everything.classes
     rows = {n: torch.tensor([name == n for name in names]) for n in ("train", "val", "test")}
+    if unseen := (~torch.isin(classes, classes[rows["train"]])).nonzero()[:, 0].tolist():
+        raise InputError(
+            f"{place(unseen[0])}: the class {class_names[classes[unseen[0]]]!r} is in no training "
+            "row. Check its spelling, move some of its rows to 'train', or leave them out."
+        )
     for name, share in DRAWN_SHARES.items():
         if not rows[name].any():
-            drawn = _draw(rows["train"].nonzero()[:, 0], everything.classes, share)
+            drawn = _draw(rows["train"].nonzero()[:, 0], classes, share)
             rows[name][drawn], rows["train"][drawn] = True, False
     train, val, test = map(everything.take, rows.values())
     return train, val, test.hardened()
-
-
-def unseen_in_training(classes: Tensor, splits: Sequence[str] | None) -> int | None:
-    """The first row whose class no training row has."""
-    if splits is None:
-        return None
-    unseen = ~torch.isin(classes, classes[torch.tensor([name == "train" for name in splits])])
-    return int(unseen.nonzero()[0]) if unseen.any() else None
 
 
 def _draw(rows: Tensor, classes: Tensor, share: float) -> Tensor:

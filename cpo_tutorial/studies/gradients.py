@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.errors import check_positive
 from cpo_tutorial.losses import bce_loss, cpo_loss
 from cpo_tutorial.randomness import stream
@@ -53,6 +53,7 @@ def compare_gradients(
     clean: ConceptData, settings: Settings, steps: int, every: int
 ) -> pd.DataFrame:
     """The same, for any model and kind of noise."""
+    clean = clean.map_splits(Split.hardened)
     noise, seed, noisy = settings.noise, settings.seed, with_noise(clean, settings)
     model = new_model(clean, settings).train()
     model.check_loss("cpo")

@@ -3,12 +3,11 @@
 from functools import partial
 
 import pandas as pd
-import torch
 
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.errors import InputError
-from cpo_tutorial.evaluation import batch_slices, evaluating, predict
-from cpo_tutorial.metrics import concept_auc, concept_balanced_accuracy, task_accuracy
+from cpo_tutorial.evaluation import evaluate, predict
+from cpo_tutorial.metrics import task_accuracy
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.runs.label_noise import with_noise
 from cpo_tutorial.runs.settings import Settings
@@ -23,7 +22,7 @@ def memorisation_history(clean: ConceptData, settings: Settings) -> pd.DataFrame
         The history, with the share among the ``flipped`` and the ``unflipped`` training labels.
     """
     data = with_noise(clean, settings)
-    if not (data.train.concepts == 1 - clean.train.concepts).any():
+    if not (data.train.hardened().concepts == 1 - clean.train.hardened().concepts).any():
         raise InputError("No label was flipped, so none can be memorised. Set a noise rate.")
     model, watch = new_model(data, settings), partial(repeated, data=data, clean=clean)
     return fit(model, data, settings, seed=settings.seed, watch=watch, progress=False)
@@ -31,7 +30,7 @@ def memorisation_history(clean: ConceptData, settings: Settings) -> pd.DataFrame
 
 def repeated(model: ConceptModel, data: ConceptData, clean: ConceptData) -> dict[str, float]:
     """The shares of the flipped and of the unflipped training labels that the model repeats."""
-    labels, truth = data.train.concepts, clean.train.concepts
+    labels, truth = data.train.hardened().concepts, clean.train.hardened().concepts
     agrees = ((predict(model, data.train.inputs).concept_logits > 0) == labels).float()
     return {
         "flipped": agrees[labels == 1 - truth].mean().item(),
@@ -51,21 +50,13 @@ def best_and_last(stage: Stage, data: ConceptData, clean: ConceptData) -> pd.Dat
         ("last", stage.last_weights, len(stage.rows)),
     ]:
         model.load_state_dict(weights)
-        with evaluating(model):
-            parts = []
-            for batch in batch_slices(test.inputs):
-                seen = model.encode(test.inputs[batch].to(model.device))
-                shown = None, test.concepts[batch].to(model.device), (seen.logits > 0).float()
-                parts.append([seen.logits, *(model.classify(seen, each) for each in shown)])
-        logits, plain, corrected, rounded = (torch.cat(p).cpu() for p in zip(*parts, strict=True))
+        guesses = (predict(model, test.inputs).concept_logits > 0).float()
+        rounded = predict(model, test.inputs, guesses).class_logits
         rows.append(
             {
                 "weights": name,
                 "epoch": epoch,
-                "task_accuracy": task_accuracy(plain, test.classes),
-                "concept_auc": concept_auc(logits, test.concepts),
-                "concept_balanced_accuracy": concept_balanced_accuracy(logits, test.concepts),
-                "corrected_accuracy": task_accuracy(corrected, test.classes),
+                **evaluate(model, test),
                 "rounded_accuracy": task_accuracy(rounded, test.classes),
                 **repeated(model, data, clean),
                 **{key: stage.rows[epoch - 1][key] for key in ("val_task_accuracy", "val_score")},

@@ -53,7 +53,7 @@ def under_blocks(
     low, high = 0.0, 1.0
     if temperature is None:
         low, high = uncertainty_range(model, torch.cat([before[None], after]))
-    right = (probs > 0.5) == split.concepts
+    right = (probs > 0.5) == split.hardened().concepts
     names = pd.Index(model.architecture.concept_names)[right.nonzero()[:, 1].numpy()]
     changes = ((after - before) / (high - low))[:, right].numpy()
     return pd.concat(
@@ -128,14 +128,14 @@ def hidden_parts(
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     """The divisor of the logits that gives the least BCE. Fit it on validation data."""
     candidates = torch.logspace(-1.5, 1.5, 301).tolist()
-    return min(candidates, key=lambda temperature: bce_loss(logits / temperature, labels).item())
+    return min(candidates, key=lambda t: bce_loss(logits / t, labels, soft_labels=True).item())
 
 
 def uncertainty_report(
     model: ConceptModel, split: Split, *, temperature: float | None = None
 ) -> dict[str, Any]:
     """All of this module's measurements as one row, with each curve as a JSON list."""
-    probs, _ = _beliefs(model, split.inputs[:], temperature)
+    split, (probs, _) = split.hardened(), _beliefs(model, split.inputs[:], temperature)
     bins = zip(("stated", "observed", "weight"), reliability(probs, split.concepts), strict=True)
     row: dict[str, Any] = {name: packed(values.tolist()) for name, values in bins}
     row["calibration_error"] = calibration_error(probs, split.concepts)

@@ -1,139 +1,141 @@
 """A table's concepts, from a column for each or a row for each answer, gathered by image."""
 
-import re
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from cpo_tutorial.data.answers import Answers, hardened
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.tables.cells import PLACES, Cells, check_limit
-from cpo_tutorial.tables.concepts import (
-    ConceptColumn,
-    check_minus_ones,
-    read_concepts,
-    usual_spellings,
-)
+from cpo_tutorial.errors import notice
+from cpo_tutorial.tables.cells import PLACES, Cells, Values, check_limit
+from cpo_tutorial.tables.concepts import UNKNOWN, ConceptColumn, read_columns
 from cpo_tutorial.tables.options import TableOptions
 from cpo_tutorial.tables.text import key
 
 CERTAINTY_LEVELS = 10
-LOOKS_LIKE = {
-    "rater": re.compile(r"(rater|worker|annotator|labell?er|reader|grader|reviewer)([ _-]?\w+)?"),
-    "certainty": re.compile(r"(certainty|confidence)([ _-]?\w+)?"),
-}
 
 
-def rows_by_concept(cells: Cells, column: str) -> dict[str, list[int]]:
-    """Of a long table."""
-    spellings, rows = usual_spellings(cells.columns[column]), dict[str, list[int]]()
-    names = {text: spellings[key(text)] for text in set(cells.columns[column])}
-    for position, text in enumerate(cells.columns[column]):
-        if not names[text]:
-            raise cells.fault(
-                position, column, "there is no concept. Fill it in, or delete the row."
-            )
-        rows.setdefault(names[text], []).append(position)
-    check_limit("columns", len(rows))
-    return rows
-
-
-def read_columns(
-    parts: dict[str, Cells], options: TableOptions, notes: list[str]
-) -> list[ConceptColumn]:
-    """Each concept's answers, from the cells that hold them. It adds to ``notes``."""
-    columns, constant = [], []
-    groups: dict[str, str] = {}
-    seen: dict[str, str] = {}
-    for name, cells in parts.items():
-        column = read_concepts(cells, name, options)
-        if column is None:
-            notes.append(f"{name!r} has no known label, and is left out.")
-            continue
-        group, *value = (part.strip() for part in name.split("::", 1))
-        group = groups.setdefault(key(group), group)
-        columns.append(column := replace(column, name="::".join([group, *value])))
-        for concept in column.concept_names:
-            if seen.setdefault(key(concept), name) != name:
-                other = seen[key(concept)]
-                raise InputError(f"Columns {other!r} and {name!r} both give {concept!r}. Keep one.")
-        if column.is_words:
-            counts = [*zip(column.spellings, column.labels.nansum(0).tolist(), strict=True)]
-            notes.append(f"{name!r} is a group: {', '.join(f'{w} ({n:.0f})' for w, n in counts)}.")
-            if lone := [word for word, count in counts if count == 1]:
-                notes.append(f"In {name!r}, one row only has {lone[0]!r}. Is it misspelt?")
-        elif column.labels.nanmean().item() in (0, 1):
-            constant.append(name)
-    if constant:
-        notes.append(
-            f"Columns with one value only: {len(constant)}, such as {constant[0]!r}. "
-            "If a blank means no, add --blank-means no."
-        )
-    if not columns:
-        raise InputError("No column holds concepts. Add some, with 1 for yes and 0 for no.")
-    if options.minus_one_means is None:
-        notes += check_minus_ones({c.header: parts[c.header] for c in columns if not c.is_words})
-    return columns
-
-
-def gather(
-    cells: Cells,
-    columns: list[ConceptColumn],
-    rows: dict[str, list[int]],
-    images: Tensor,
-    roles: dict[str, str],
-) -> Answers:
-    """The columns' answers, side by side under their images.
+def read_answers(
+    cells: Cells, roles: dict[str, str], others: list[str], images: np.ndarray, how: TableOptions
+) -> tuple[list[ConceptColumn], Answers | None]:
+    """The concepts, with a label for each image, and the answers behind those if any are known.
 
     Args:
-        rows: The rows that each column was read from, and ``images`` each row's image number.
-        roles: The columns, if any, for ``"rater"`` and ``"certainty"``.
+        roles: As ``find_roles`` gives them, with the ``others``.
+        images: Each row's image number.
     """
-    blank = [""] * len(cells.rows)
-    raters, names = _numbered(cells.columns.get(roles.get("rater", ""), blank))
-    levels = _levels(cells, roles["certainty"]) if "certainty" in roles else 0 * raters
-    own = [torch.tensor(rows[column.header]) for column in columns]
-    turns = [pd.Series(0, images[each].numpy()).groupby(level=0).cumcount() for each in own]
+    concepts, concept_names = _numbered(cells, roles.get("concept"))
+    raters, rater_names = _numbered(cells, roles.get("rater"))
+    rows = pd.DataFrame({"image": images, "concept": concepts, "rater": raters})
+    _check_repeats(cells, roles, rows)
+    if "concept" in roles:
+        parts = _long_parts(cells, roles["concept"], rows, concept_names, how)
+        texts = [Values(cells.take(at, {n: roles["label"]}), n) for n, at in parts.items()]
+        if others:
+            cells.notes.append(f"A long table has no use for: {', '.join(others)}.")
+    else:
+        parts = dict.fromkeys(others, np.arange(len(rows)))
+        texts = [Values(cells, name) for name in others]
+    columns = read_columns(texts, how, cells.notes, long="concept" in roles)
+    if not roles.keys() & {"concept", "rater", "certainty"}:
+        return columns, None
+
+    rows["turn"] = rows.groupby(["image", "concept"]).cumcount()
+    rows["certainty"] = _levels(cells, roles.get("certainty"))
+    # With raters, a row that is not there cannot say who would have answered no.
+    absent_is_no = how.blank_means == "no" and not rater_names
+    given = _side_by_side(columns, rows, parts, absent_is_no)
+    shares = given.shares.split([column.labels.shape[1] for column in columns], 1)
+    columns = [
+        replace(column, labels=share if how.soft_labels else _majority(share, column.is_words))
+        for column, share in zip(columns, shares, strict=True)
+    ]
+    by = f", by {len(rater_names):,} raters" if rater_names else ""
+    rule = "their mean" if how.soft_labels else "their majority, and a tie is unknown"
+    cells.notes.append(f"{len(rows):,} rows of answers{by}. An image's label is {rule}.")
+    labels = hardened(given.labels) if how.soft_labels else given.labels
+    names = tuple(name or "(not named)" for name in rater_names)
+    return columns, given._replace(labels=labels, rater_names=names)
+
+
+def _numbered(cells: Cells, name: str | None) -> tuple[list[int], list[str]]:
+    """Each row's place among a column's values, and those. With no column, all are at 0."""
+    if name is None:
+        return [0] * len(cells.rows), []
+    column = Values(cells, name)
+    return column.places(column.spellings), [*column.spellings.values()]
+
+
+def _check_repeats(cells: Cells, roles: dict[str, str], rows: pd.DataFrame) -> None:
+    if not (repeated := rows.duplicated()).any():
+        return
+    again = int(repeated.argmax())
+    first = cells.rows[int((rows == rows.iloc[again]).all(axis=1).argmax())]
+    if "concept" not in roles:
+        raise cells.fault(
+            again,
+            roles["image"],
+            f"{cells.columns[roles['image']][again]!r} is the image of row {first} too. Keep one "
+            "row for it, or one for each rater, with --rater-column. If each row is one answer, "
+            "name its columns 'concept' and 'label'.",
+        )
+    if "rater" in roles:
+        where = f"{repeated.sum():,}, such as rows {first} and {cells.rows[again]}"
+        notice(f"Answers that one rater gave again to the same label all count: {where}.")
+
+
+def _long_parts(
+    cells: Cells, column: str, rows: pd.DataFrame, names: list[str], how: TableOptions
+) -> dict[str, np.ndarray]:
+    """The rows of each concept, in the order in which the concepts first appear."""
+    check_limit("columns", len(names))
+    ignored, found = {*map(key, how.ignore_columns)}, rows.groupby("concept").indices
+    parts = {names[number]: np.asarray(found[number]) for number in rows["concept"].unique()}
+    if "" in parts:
+        raise cells.fault(parts[""][0], column, "there is no concept. Fill it in, or delete it.")
+    return {name: at for name, at in parts.items() if key(name) not in ignored}
+
+
+def _side_by_side(
+    columns: list[ConceptColumn],
+    rows: pd.DataFrame,
+    parts: dict[str, np.ndarray],
+    absent_is_no: bool,
+) -> Answers:
+    """Each column was read from the ``rows`` that ``parts`` gives for it."""
     widths = [column.labels.shape[1] for column in columns]
-    shape = int(images.max()) + 1, sum(widths), 1 + int(max(each.max() for each in turns))
+    shape = int(rows["image"].max()) + 1, sum(widths), int(rows["turn"].max()) + 1
     check_limit(PLACES, shape[0] * shape[1] * shape[2])
-    empty = (torch.zeros(shape, dtype=torch.int32) for _ in range(2))
-    whole = torch.full(shape, torch.nan), *empty
-    blocks = zip(*(each.split(widths, 1) for each in whole), strict=True)
-    for column, at, turn, block in zip(columns, own, turns, blocks, strict=True):
-        values = hardened(column.labels), raters[at, None], levels[at, None]
-        for part, value in zip(block, values, strict=True):
-            part[images[at], :, torch.tensor(turn.to_numpy())] = value
-    return Answers(whole[0], whole[1], whole[2], names if "rater" in roles else ())
+    labels, raters = torch.full(shape, torch.nan), torch.zeros(shape, dtype=torch.int32)
+    levels = raters.clone()
+    if absent_is_no:
+        labels[..., 0] = 0
+    numbers = torch.tensor(rows[["image", "turn", "rater", "certainty"]].to_numpy("int32"))
+    for column, own in zip(columns, torch.arange(shape[1]).split(widths), strict=True):
+        image, turn, rater, level = numbers[parts[column.header]].T[..., None]
+        at = image, own, turn
+        labels[at], raters[at], levels[at] = column.labels, rater, level
+    return Answers(labels, raters, levels)
 
 
-def mean_labels(column: ConceptColumn, images: Tensor, count: int) -> Tensor:
-    """The mean of each image's answers, which may themselves be soft."""
-    empty, labels = torch.zeros(count, column.labels.shape[1]), column.labels
-    total, known = (
-        empty.index_add(0, images, v) for v in (labels.nan_to_num(), 1.0 - labels.isnan().float())
-    )
-    return total / known
+def _majority(shares: Tensor, is_words: bool) -> Tensor:
+    """If no word has a majority, and neither has the blank, all that were given are unknown."""
+    if not is_words:
+        return hardened(shares)
+    most = shares.amax(1, keepdim=True).maximum(1 - shares.sum(1, keepdim=True))
+    return shares.round().where((most > 0.5001) | (shares == 0), torch.nan)
 
 
-def _numbered(texts: list[str]) -> tuple[Tensor, tuple[str, ...]]:
-    spellings = usual_spellings(texts)
-    places = {value: place for place, value in enumerate(spellings)}
-    numbers = {text: places[key(text)] for text in set(texts)}
-    names = tuple(name or "(not named)" for name in spellings.values())
-    return torch.tensor([numbers[text] for text in texts], dtype=torch.int32), names
-
-
-def _levels(cells: Cells, column: str) -> Tensor:
-    """Words are levels as they stand. Many numbers are cut into quarters."""
-    levels, names = _numbered(cells.columns[column])
-    if len(names) <= CERTAINTY_LEVELS:
-        return levels
-    texts = pd.Series(cells.columns[column]).str.replace(",", ".").str.rstrip("% ")
+def _levels(cells: Cells, name: str | None) -> np.ndarray:
+    """A few values are levels as they stand. Many numbers are cut into quarters, from 1."""
+    places, values = _numbered(cells, name)
+    if name is None or len(values) <= CERTAINTY_LEVELS:
+        return np.array(places)
+    texts = pd.Series(values).str.replace(",", ".").str.rstrip("% ")
     numbers = pd.to_numeric(texts, errors="coerce")
-    if (odd := numbers.isna() & (texts != "")).any():
+    if (odd := numbers.isna() & ~texts.str.lower().isin(UNKNOWN)).any():
         problem = f"a certainty is a number, or one of at most {CERTAINTY_LEVELS} words."
-        raise cells.fault(int(odd.argmax()), column, problem)
-    return torch.tensor((numbers.rank(pct=True) * 4 + 0.999).fillna(0).to_numpy()).int()
+        raise cells.fault(places.index(int(odd.argmax())), name, problem)
+    return np.ceil(4 * numbers.iloc[places].rank(pct=True).fillna(0).to_numpy())

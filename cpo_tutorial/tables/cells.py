@@ -1,8 +1,11 @@
 """From rows of text to named columns: finding the header, and what lies under it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
+from typing import Any
 
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.tables.text import key, plain, tidy
@@ -11,7 +14,7 @@ HEADER_WITHIN = 50
 PLACES = "places for answers (images × concepts × the most answers to one)"
 # Each is met before the rest of the table is read.
 LIMITS = {
-    "rows": 1_000_000,
+    "rows": 5_000_000,
     "columns": 5_000,
     "cells": 50_000_000,
     PLACES: 50_000_000,
@@ -35,13 +38,44 @@ class Cells:
     rows: list[int | str]
     notes: list[str]
 
-    def take(self, positions: Sequence[int], names: dict[str, str]) -> "Cells":
+    def take(self, positions: Iterable[int], names: dict[str, str]) -> "Cells":
         """Some rows, of the columns that are the values of ``names``, named by its keys."""
         columns = {new: [self.columns[old][n] for n in positions] for new, old in names.items()}
         return Cells(columns, [self.rows[n] for n in positions], self.notes)
 
     def fault(self, position: int, column: str, problem: str) -> InputError:
         return InputError(f"Row {self.rows[position]}, column {column!r}: {problem}")
+
+
+class Values:
+    """A column's distinct values, by their ``key``, so that each is looked at only once.
+
+    Attributes:
+        counts: How many rows have each, in the order in which they first appear.
+        spellings: The way that each is most often written, in the order of the alphabet.
+    """
+
+    def __init__(self, cells: Cells, name: str, respelt: Callable[[str], str] = str) -> None:
+        self.cells, self.name, written = cells, name, Counter(cells.columns[name])
+        self.keys = {text: key(respelt(text)) for text in written}
+        self.counts = dict.fromkeys(self.keys.values(), 0)
+        spellings: dict[str, str] = {}
+        for text, count in written.most_common():
+            self.counts[self.keys[text]] += count
+            spellings.setdefault(self.keys[text], tidy(respelt(text)))
+        self.spellings = dict(sorted(spellings.items()))
+
+    def read(self, meanings: Mapping[str, Any]) -> list[Any]:
+        """What each row's value means."""
+        return [meanings[self.keys[text]] for text in self.cells.columns[self.name]]
+
+    def places(self, order: Iterable[str]) -> list[int]:
+        return self.read({value: place for place, value in enumerate(order)})
+
+    def fault(self, value: str, problem: str) -> InputError:
+        """At the first row that has the value."""
+        row = self.read({each: each for each in self.counts}).index(value)
+        return self.cells.fault(row, self.name, problem)
 
 
 def check_limit(unit: str, count: int) -> None:
@@ -68,22 +102,24 @@ def find_table(
     width = max(position for position, name in enumerate(names, 1) if name)
     check_limit("columns", width)
     numbers: list[int | str] = []
-    body = []
+    body: list[str] = []
+    shared = cache(plain)  # Equal cells share one string, which saves most of the memory.
     for number, row in numbered:
         if not "".join(row).strip():
             continue
         if "".join(row[width:]).strip() or (len(row) < width and not ragged):
             raise InputError(
                 f"Row {number} has {len(row)} cells, and the header names {width}. Give each "
-                "column a name and each row all its cells, and quote any that holds a separator."
+                "column a name and each row all its cells. Put a cell that holds a separator in "
+                "quotation marks, and close any that is open."
             )
         numbers.append(number)
-        body.append([*row[:width], *[""] * (width - len(row))])
-        check_limit("rows", len(body))
-        check_limit("cells", len(body) * width)
+        body += map(shared, [*row[:width], *[""] * (width - len(row))])
+        check_limit("rows", len(numbers))
+        check_limit("cells", len(body))
     if not body:
         raise InputError("The table has a header, and no rows under it.")
-    return Cells(_named(names[:width], zip(*body, strict=True)), numbers, notes)
+    return Cells(_named(names[:width], body), numbers, notes)
 
 
 def _is_header(row: Row, needed: Sequence[str]) -> bool:
@@ -118,15 +154,15 @@ def _choose(readings: dict[str, Iterator[Row]], needed: Sequence[str]) -> Iterat
     )
 
 
-def _named(names: list[str], columns: Iterable[Row]) -> dict[str, list[str]]:
+def _named(names: list[str], body: list[str]) -> dict[str, list[str]]:
     named: dict[str, list[str]] = {}
     places: dict[str, int] = {}
-    for place, (name, column) in enumerate(zip(names, columns, strict=True), 1):
-        read = {text: plain(text) for text in set(column)}
-        if not name and not any(read.values()):
+    for place, name in enumerate(names, 1):
+        column = body[place - 1 :: len(names)]
+        if not name and not any(column):
             continue
         name = name or f"column {place}"
         if (first := places.setdefault(key(name), place)) != place:
             raise InputError(f"Columns {first} and {place} are both named {name!r}. Rename one.")
-        named[name] = [read[text] for text in column]
+        named[name] = column
     return named

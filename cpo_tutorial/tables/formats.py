@@ -14,7 +14,7 @@ from xml.parsers import expat
 import pandas as pd
 
 from cpo_tutorial.data.splitting import SPLIT_WORDS
-from cpo_tutorial.errors import InputError, check_name
+from cpo_tutorial.errors import InputError, check_name, notice
 from cpo_tutorial.tables.cells import Cells, Row, check_limit, find_table
 from cpo_tutorial.tables.options import TableOptions
 from cpo_tutorial.tables.text import key
@@ -41,12 +41,11 @@ def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: Tabl
     if sheet is not None:
         raise InputError("Only a workbook has sheets. Leave the sheet out.")
     encoding = _encoding(content, options.encoding)
+    if encoding == "cp1252" and not options.encoding:
+        notice(f"{source.name} is not UTF-8, so Windows-1252 is assumed. If not, give --encoding.")
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
     readings = {mark: _text_rows(content, encoding, mark) for mark in ",;\t"}
-    cells = find_table(readings, needed, ragged=False)
-    if encoding == "cp1252" and not options.encoding:
-        cells.notes.append("It is not UTF-8, so Windows-1252 was assumed. If not, give --encoding.")
-    return cells
+    return find_table(readings, needed, ragged=False)
 
 
 def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> Cells:
@@ -65,20 +64,23 @@ def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> 
             f"train.csv, val.csv and test.csv. It has {[path.name for _, path in found]}."
         )
     whole = Cells({}, [], [])
+    names: dict[str, str] = {}
     for split in (name for name in ("train", "val", "test") if name in files):
         try:
             part = read_cells(path := files[split], needed, options)
         except InputError as error:
             raise InputError(f"{path.name}: {error}") from error
-        columns = {key(name): (name, texts) for name, texts in part.columns.items()}
-        columns.setdefault("split", ("split", [split] * len(part.rows)))
-        names = {key(name): name for name in whole.columns} or {k: columns[k][0] for k in columns}
+        columns = {key(name): texts for name, texts in part.columns.items()}
+        if not any(columns.get("split", ())):
+            columns["split"] = [split] * len(part.rows)
+            whole.notes.append(f"{path.name} is read as {split}.")
+        names = names or {key(name): name for name in [*part.columns, "split"]}
         if odd := sorted(names.keys() ^ columns.keys()):
             raise InputError(f"Of {files['train'].name} and {path.name}, one lacks {odd[0]!r}.")
         for same, name in names.items():
-            whole.columns.setdefault(name, []).extend(columns[same][1])
+            whole.columns.setdefault(name, []).extend(columns[same])
         whole.rows.extend(f"{row} of {path.name}" for row in part.rows)
-        whole.notes.extend([f"{path.name} is read as {split}.", *part.notes])
+        whole.notes.extend(f"{path.name}: {note}" for note in part.notes)
     return whole
 
 
@@ -114,9 +116,12 @@ def _text_rows(content: bytes, encoding: str, separator: str) -> Iterator[Row]:
 
 
 def _swallows_a_row(row: Row, separator: str) -> bool:
-    """A stray quotation mark swallows the line end, and with it a whole row's separators."""
-    several_lines = (cell for cell in row if "\n" in cell or "\r" in cell)
-    return len(row) > 2 and any(cell.count(separator) >= len(row) - 1 for cell in several_lines)
+    """A stray quotation mark swallows line ends, and with each a whole row's separators."""
+    for cell in row if len(row) > 2 else ():
+        ends, rows = len(re.findall(r"[\r\n]+", cell)), cell.count(separator) / (len(row) - 1)
+        if ends and rows and rows in (ends, ends - 1):  # The file's last line end begins no row.
+            return True
+    return False
 
 
 def _frame_rows(frame: pd.DataFrame) -> Iterator[Row]:

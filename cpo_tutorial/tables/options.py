@@ -29,12 +29,6 @@ class TableOptions:
     encoding: str | None = _option(None, "of a text file, such as gbk")
     features: str | None = _option(None, "a .npy or .npz file to use in place of the images")
 
-    def check_table_options(self) -> None:
-        check_name("meaning of a blank", self.blank_means, ("unknown", "no"))
-        check_name("meaning of -1", self.minus_one_means or "no", MEANINGS)
-        if self.split_names and not 2 <= len({*self.split_names}) == len(self.split_names) <= 3:
-            raise InputError("split_names takes two names, for train and test, or three with val.")
-
 
 TABLE_OPTIONS = tuple(each.name for each in fields(TableOptions))
 
@@ -44,6 +38,9 @@ def table_options(**given: Any) -> TableOptions:
         check_name("option of a table", name, TABLE_OPTIONS)
         if getattr(TableOptions, name) == ():
             given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
-    options = TableOptions(**given | {"features": given.get("features") and str(given["features"])})
-    options.check_table_options()
-    return options
+    how = TableOptions(**given | {"features": given.get("features") and str(given["features"])})
+    check_name("meaning of a blank", how.blank_means, ("unknown", "no"))
+    check_name("meaning of -1", how.minus_one_means or "no", MEANINGS)
+    if how.split_names and not 2 <= len({*how.split_names}) == len(how.split_names) <= 3:
+        raise InputError("split_names takes two names, for train and test, or three with val.")
+    return how

@@ -41,7 +41,6 @@ def find_images(cells: Cells, column: str, folder: Path) -> list[Path]:
             start = matches[0]
         return start if start.is_file() else None
 
-    @cache
     def find(text: str) -> Path | None:
         if isfile(folder / text):
             return folder / text
@@ -53,12 +52,9 @@ def find_images(cells: Cells, column: str, folder: Path) -> list[Path]:
     texts = cells.columns[column]
     found = {text: Path(realpath(path)) for text in set(texts) if (path := find(text))}
     if missing := [text for text in dict.fromkeys(texts) if text not in found]:
-        problem = (
-            f"there is no file {missing[0]!r} in {folder}" if missing[0] else "there is no image"
-        )
-        others = "".join(f", {text[:80]!r}" for text in missing[1:LISTED])
+        names = ", ".join(repr(text[:200]) for text in missing[:LISTED])
         count = f"{len(missing):,} of {len(missing) + len(found):,} are missing"
-        count += f", also{others[1:]}{' and more' * (len(missing) > LISTED)}" * bool(others)
         remedy = "Mend the path, delete the row, or give the images' folder with --root."
-        raise cells.fault(texts.index(missing[0]), column, f"{problem} ({count}). {remedy}")
+        problem = f"there is no file {names} in {folder} ({count}). {remedy}"
+        raise cells.fault(texts.index(missing[0]), column, problem)
     return [found[text] for text in texts]

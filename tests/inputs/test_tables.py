@@ -1,7 +1,6 @@
 """Each way of saving a table gives what the clean file gives, and what is ambiguous is named."""
 
 import csv
-import inspect
 import io
 import re
 from pathlib import Path
@@ -18,7 +17,7 @@ from PIL import Image
 from cpo_tutorial import InputError, from_arrays, load_table, run
 from cpo_tutorial.data import images
 from cpo_tutorial.tables.cells import LIMITS
-from cpo_tutorial.tables.reader import TABLE_OPTIONS, read_table
+from cpo_tutorial.tables.reader import read_table
 from cpo_tutorial.tables.text import inert, plain
 
 NAN = torch.nan
@@ -215,7 +214,7 @@ def test_what_was_understood_is_printed(capsys):
 
 FAULTS = [
     (with_cell(4, "crest", "-1"), "Row 4, column 'crest': -1 .* leave the unknown ones blank"),
-    (with_cell(3, "crest", "0.5"), "Row 3, column 'crest': '0.5' is neither yes nor no"),
+    (with_cell(3, "crest", "0.5"), "Row 3, column 'crest': '0.5' is a probability"),
     (with_cell(3, "crest", "yse"), "Row 3, column 'crest': 'yse' is neither"),
     (with_column("x", "yes", "no", "maybe", "no", "no"), "Row 4, column 'x': 'maybe' is neither"),
     (with_column("size", *"23323"), "Row 2, column 'size': .* Choose a threshold"),
@@ -317,7 +316,7 @@ def test_arrays_train(features):
         ({"concepts": [[1], [2], [0]]}, "0, 1 or NaN"),
         ({"classes": ["a", None, "b"]}, "Row 1 has no class"),
         ({"classes": ["a", "b"]}, "3 inputs need"),
-        ({"splits": ["train", "val", "test"]}, "'b' of row 2 is in no training row"),
+        ({"splits": ["train", "val", "test"]}, "Row 2: the class 'b' is in no training row"),
     ],
 )
 def test_bad_arrays_are_named(change, message):
@@ -365,10 +364,7 @@ def test_too_many_pixels_are_refused_before_decoding(monkeypatch):
         images.open_rgb("img/a.png")
 
 
-def test_training_and_the_audit_read_a_table_with_the_same_options():
-    for_training, for_audit = (
-        dict(inspect.signature(reader).parameters) for reader in (load_table, read_table)
-    )
-    del for_training["report"]
-    assert for_training == for_audit
-    assert set(for_audit) == {"source", "root", *TABLE_OPTIONS}
+def test_an_unknown_option_is_named():
+    for reader in (load_table, read_table):
+        with pytest.raises(InputError, match="Did you mean 'rater_column'"):
+            reader(saved(text()), raters_column="who")

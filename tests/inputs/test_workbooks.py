@@ -10,6 +10,7 @@ import pytest
 
 from cpo_tutorial import InputError
 from cpo_tutorial.tables.formats import read_cells
+from cpo_tutorial.tables.options import TableOptions
 
 ROWS = [["image", "class", "x"], ["a", "jay", 1], ["b", "owl", 0]]
 
@@ -32,7 +33,7 @@ def read(book, *changes, sheet=None):
             parts[name] = parts[name].replace(old, new)
         for name, part in parts.items():
             changed.writestr(name, part)
-    return read_cells(Path("book.xlsx"), ROWS[0][:2], sheet)
+    return read_cells(Path("book.xlsx"), ROWS[0][:2], TableOptions(sheet=sheet))
 
 
 @pytest.mark.parametrize(

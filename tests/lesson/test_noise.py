@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cpo_tutorial import InputError, add_noise, toy_birds
+from cpo_tutorial import InputError, add_noise, run, toy_birds
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
 
 SEEDS, RATES = st.integers(0, 2**31), st.floats(0, 1)
@@ -106,3 +106,25 @@ def test_certainty_noise_needs_certainties(features):
         add_noise(features, kind="certainty")
     with pytest.raises(InputError, match="1, 2, 3 or 4"):
         flip_by_certainty(torch.ones(1, 2), torch.tensor([[4, 0]]), generator=seeded(0))
+
+
+@pytest.mark.parametrize("on_zeros", [0.0, 0.1])
+def test_one_sided_noise_has_a_rate_for_each_label(on_zeros):
+    labels = torch.tensor([[0, 1, torch.nan]]).expand(20_000, 3)
+    generator = torch.Generator().manual_seed(0)
+    zeros, ones, unknown = flip_labels(labels, 0.4, on_zeros=on_zeros, generator=generator).mean(0)
+    assert zeros.item() == pytest.approx(on_zeros, rel=0.1)
+    assert ones.item() == pytest.approx(0.6, abs=0.01) and unknown.isnan()
+
+
+def test_a_run_takes_one_sided_noise(features):
+    noisy = run(features, noise=0.5, noise_kind="one_sided", epochs=1).data
+    lost = features.train.concepts - noisy.train.concepts
+    assert lost.min() == 0 and lost.mean().item() == pytest.approx(0.25, abs=0.03)
+    assert torch.equal(noisy.test.concepts, features.test.concepts)
+    both = add_noise(features, 0.3, kind="one_sided", on_zeros=0.3)
+    assert torch.equal(both.train.concepts, add_noise(features, 0.3).train.concepts)
+    with pytest.raises(InputError, match="Only the kind of noise 'one_sided'"):
+        add_noise(features, 0.3, on_zeros=0.1)
+    with pytest.raises(InputError, match="rate on 0s is a probability"):
+        add_noise(features, 0.3, kind="one_sided", on_zeros=2)
