@@ -57,7 +57,8 @@ def from_arrays(
     if (largest := everything.inputs[:].abs().max().item()) > 100:
         notice(f"The features reach {largest:.3g}. Training goes better if they are standardised.")
     names = tuple(map(str, concept_names))
-    data = ConceptData("arrays", *divide(everything, splits, class_names), names, class_names)
+    parts = divide(everything, splits, class_names, range(len(everything)))
+    data = ConceptData("arrays", *parts, names, class_names)
     if report:
         labels = everything.concepts
         print(f"{data}\n{int(labels.isnan().sum()):,} of {labels.numel():,} labels unknown")

@@ -1,6 +1,6 @@
 """Dividing a user's rows into training, validation and test, the same way in every run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -19,18 +19,19 @@ DRAWN_SHARES = {"test": 1 / 5, "val": 1 / 8}
 
 
 def divide(
-    everything: Split,
-    given: Sequence[str] | None,
-    class_names: Sequence[str],
-    place: Callable[[int], str] = "Row {}".format,
+    everything: Split, given: Sequence[str] | None, class_names: Sequence[str], numbers: Sequence
 ) -> tuple[Split, Split, Split]:
-    """The given splits. One that is not given is drawn from each class's training rows."""
+    """The given splits. One that is not given is drawn from each class's training rows.
+
+    Args:
+        numbers: Those by which the user knows the rows.
+    """
     names, classes = given or ["train"] * len(everything), everything.classes
     rows = {n: torch.tensor([name == n for name in names]) for n in ("train", "val", "test")}
     if unseen := (~torch.isin(classes, classes[rows["train"]])).nonzero()[:, 0].tolist():
         raise InputError(
-            f"{place(unseen[0])}: the class {class_names[classes[unseen[0]]]!r} is in no training "
-            "row. Check its spelling, move some of its rows to 'train', or leave them out."
+            f"Row {numbers[unseen[0]]}: the class {class_names[classes[unseen[0]]]!r} is in no "
+            "training row. Check its spelling, move some of its rows to 'train', or leave them out."
         )
     for name, share in DRAWN_SHARES.items():
         if not rows[name].any():

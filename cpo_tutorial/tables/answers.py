@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial.data.answers import Answers, hardened
+from cpo_tutorial.data.arrays import NO_VALUE
 from cpo_tutorial.errors import notice
 from cpo_tutorial.tables.cells import PLACES, Cells, Values, check_limit
-from cpo_tutorial.tables.concepts import UNKNOWN, ConceptColumn, read_columns
+from cpo_tutorial.tables.concepts import ConceptColumn, read_columns
 from cpo_tutorial.tables.options import TableOptions
-from cpo_tutorial.tables.text import key
+from cpo_tutorial.tables.text import key, whole
 
 CERTAINTY_LEVELS = 10
 
@@ -33,8 +34,7 @@ def read_answers(
     if "concept" in roles:
         parts = _long_parts(cells, roles["concept"], rows, concept_names, how)
         texts = [Values(cells.take(at, {n: roles["label"]}), n) for n, at in parts.items()]
-        if others:
-            cells.notes.append(f"A long table has no use for: {', '.join(others)}.")
+        cells.notes.extend(f"A long table has no use for {name!r}." for name in others)
     else:
         parts = dict.fromkeys(others, np.arange(len(rows)))
         texts = [Values(cells, name) for name in others]
@@ -64,7 +64,7 @@ def _numbered(cells: Cells, name: str | None) -> tuple[list[int], list[str]]:
     """Each row's place among a column's values, and those. With no column, all are at 0."""
     if name is None:
         return [0] * len(cells.rows), []
-    column = Values(cells, name)
+    column = Values(cells, name, lambda text: "" if key(text) in NO_VALUE else whole(text))
     return column.places(column.spellings), [*column.spellings.values()]
 
 
@@ -135,7 +135,7 @@ def _levels(cells: Cells, name: str | None) -> np.ndarray:
         return np.array(places)
     texts = pd.Series(values).str.replace(",", ".").str.rstrip("% ")
     numbers = pd.to_numeric(texts, errors="coerce")
-    if (odd := numbers.isna() & ~texts.str.lower().isin(UNKNOWN)).any():
+    if (odd := numbers.isna() & (texts != "")).any():
         problem = f"a certainty is a number, or one of at most {CERTAINTY_LEVELS} words."
         raise cells.fault(places.index(int(odd.argmax())), name, problem)
     return np.ceil(4 * numbers.iloc[places].rank(pct=True).fillna(0).to_numpy())

@@ -140,8 +140,8 @@ def _choose(readings: dict[str, Iterator[Row]], needed: Sequence[str]) -> Iterat
         except InputError as fault:
             faults.append(fault)
     found = [name for name, head in heads.items() if head and _is_header(head[-1], needed)]
-    if len(found) == 1:
-        return chain(heads[found[0]], readings[found[0]])
+    if len(found) == 1 or "\t" in found:  # Every separator fits a text file of one column.
+        return chain(heads[found[-1]], readings[found[-1]])
     if found:
         raise InputError(f"The sheets {found} each hold a table. Choose one with --sheet.")
     widest = max(chain([[]], *heads.values()), key=lambda row: sum(map(bool, row)))

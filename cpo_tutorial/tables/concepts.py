@@ -83,13 +83,13 @@ def read_columns(
 
 def _read_column(text: Values, name: str, how: TableOptions) -> ConceptColumn:
     numbers, blank = _numbers(text), MEANINGS[how.blank_means]
-    if blank == 0 and len(numbers) == 1 and numbers.keys() <= TICKS:
+    if ticks := blank == 0 and len(numbers) == 1 and numbers.keys() <= TICKS:
         numbers = dict.fromkeys(numbers, 1)
     known = {value: text.spellings[value] for value in sorted(numbers)}
     if all(n in (-1, 0, 1) or (how.soft_labels and n and 0 < n < 1) for n in numbers.values()):
         minus = MEANINGS[how.minus_one_means or "no"]
         label = {v: minus if numbers[v] == -1 else float(numbers[v] or 0) for v in known}
-        written = {0.0: "" if blank == 0 else "0", 1.0: "1"} | {label[v]: known[v] for v in known}
+        written = {0.0: "" if ticks else "0", 1.0: "1"} | {label[v]: known[v] for v in known}
         labels = torch.tensor(text.read(dict.fromkeys(UNKNOWN, math.nan) | {"": blank} | label))
         return ConceptColumn(text.name, name, labels[:, None], (written[0], written[1]), False)
     _check_words(text, numbers, how)
@@ -161,12 +161,11 @@ def _check_words(text: Values, numbers: Numbers, how: TableOptions) -> None:
         refuse(outside[0], "is no probability.", "Write one from 0 to 1, or leave it blank.")
     if words == 1 and odd[0] in TICKS:
         refuse(odd[0], "is a tick, and a blank means unknown.", "Add --blank-means no.")
-    if NOT_A_CONCEPT.fullmatch(key(name)):
+    several = several_answers(numbers) or next((v for v in numbers if "|" in v), None)
+    if NOT_A_CONCEPT.fullmatch(key(name)) or (not several and (many or rows == words)):
         refuse(odd[0], "is in a column that looks like ids or free text.")
-    if several := several_answers(numbers) or next((v for v in numbers if "|" in v), None):
+    if several:
         refuse(several, f"is several answers. Give each a yes-or-no column, {name}::answer.")
-    if many or rows == words:
-        refuse(odd[0], "is in a column that looks like ids or free text.")
     if "::" in name or mostly_binary or binary - {"y", "n", "t", "f", "no"}:
         refuse(odd[0], "is neither yes nor no. Write 1 or 0, or leave it blank if unknown.")
     for value, number in numbers.items():

@@ -24,7 +24,6 @@ XLSX_START, OLD_EXCEL_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: TableOptions) -> Cells:
-    sheet = options.sheet
     if isinstance(source, pd.DataFrame):
         return find_table({"": _frame_rows(source)}, needed)
     if source.is_dir():
@@ -35,10 +34,10 @@ def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: Tabl
     except OSError as error:
         raise InputError(f"Cannot read it: {error.strerror}. Check the path.") from error
     if content.startswith(XLSX_START):
-        return _read_workbook(content, needed, sheet)
+        return _read_workbook(content, needed, options.sheet)
     if content.startswith(OLD_EXCEL_START):
         raise InputError("This is an old or a locked Excel file. Save it as plain .xlsx or CSV.")
-    if sheet is not None:
+    if options.sheet is not None:
         raise InputError("Only a workbook has sheets. Leave the sheet out.")
     encoding = _encoding(content, options.encoding)
     if encoding == "cp1252" and not options.encoding:
@@ -63,22 +62,24 @@ def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> 
             "This is a folder. Name one table, or a folder with one table for each split, such as "
             f"train.csv, val.csv and test.csv. It has {[path.name for _, path in found]}."
         )
-    whole = Cells({}, [], [])
-    names: dict[str, str] = {}
+    whole, ignored = Cells({}, [], []), {*map(key, options.ignore_columns)}
     for split in (name for name in ("train", "val", "test") if name in files):
         try:
             part = read_cells(path := files[split], needed, options)
         except InputError as error:
             raise InputError(f"{path.name}: {error}") from error
-        columns = {key(name): texts for name, texts in part.columns.items()}
-        if not any(columns.get("split", ())):
-            columns["split"] = [split] * len(part.rows)
+        names = {key(name): name for name in [*part.columns, *whole.columns]}
+        columns = {names[key(name)]: texts for name, texts in part.columns.items()}
+        if not any(columns.get(name := names.get("split", "split"), ())):
+            columns[name] = [split] * len(part.rows)
             whole.notes.append(f"{path.name} is read as {split}.")
-        names = names or {key(name): name for name in [*part.columns, "split"]}
-        if odd := sorted(names.keys() ^ columns.keys()):
-            raise InputError(f"Of {files['train'].name} and {path.name}, one lacks {odd[0]!r}.")
-        for same, name in names.items():
-            whole.columns.setdefault(name, []).extend(columns[same])
+        for name in columns | whole.columns:
+            in_one_only = whole.rows and (name in columns) != (name in whole.columns)
+            if in_one_only and key(name) not in ignored:
+                both = f"{files['train'].name} and {path.name}"
+                raise InputError(f"Of {both}, one lacks {name!r}. Add it, or --ignore-columns.")
+            earlier = whole.columns.setdefault(name, [""] * len(whole.rows))
+            earlier += columns.get(name, [""] * len(part.rows))
         whole.rows.extend(f"{row} of {path.name}" for row in part.rows)
         whole.notes.extend(f"{path.name}: {note}" for note in part.notes)
     return whole

@@ -93,13 +93,8 @@ def load_table(
     options |= dict(image_column=image_column, class_column=class_column, split_column=split_column)
     options = asdict(table_options(ignore_columns=ignore_columns, sheet=sheet, **options))
     table = read_table(source, root=root, **options)
-    names, rows = (table.concept_names, table.class_names), table.cells.rows
-    splits = divide(
-        table.everything,
-        table.splits,
-        names[1],
-        lambda n: f"Row {rows[n]}, column {class_column!r}",
-    )
+    names = table.concept_names, table.class_names
+    splits = divide(table.everything, table.splits, table.class_names, table.cells.rows)
     data = ConceptData(table.name, *splits, *names, loaded_with=tuple(options.items()))
     if report:
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
@@ -130,7 +125,7 @@ def images_folder(table: Path | pd.DataFrame, root: str | Path | None) -> Path:
 
 
 def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> LabelTable:
-    image_column, notes = column_named(cells, how.image_column), cells.notes
+    image_column = column_named(cells, how.image_column)
     paths = _paths(cells, image_column, folder, how)
     images = pd.factorize(pd.Series(paths or cells.columns[image_column], dtype=object))[0]
     first = np.unique(images, return_index=True)[1]  # Each image's first row.
@@ -139,22 +134,19 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
     splits = read_splits(cells, roles["split"], how.split_names) if "split" in roles else None
     columns, answers = read_answers(cells, roles, others, images, how)
     if answers:
-        _check_one_each(cells, roles, "class", classes.numpy(), first[images])
-        if splits:
-            _check_one_each(cells, roles, "split", np.array(splits), first[images])
+        _check_one_each(cells, roles, first[images], {"class": classes.tolist(), "split": splits})
         classes, splits = classes[first], splits and [splits[row] for row in first]
         kept = [roles[role] for role in ("image", "class", "split") if role in roles]
         cells = cells.take(first, {name: name for name in kept})
 
-    files = ImageFiles(tuple(paths[row] for row in first)) if paths else None
+    files = ImageFiles(tuple(paths[row] for row in first if paths))
     inputs = read_features(how.features, cells.columns[image_column])[0] if how.features else files
-    assert inputs is not None
     labels = torch.cat([column.labels for column in columns], 1)
     everything = Split(inputs, labels, classes, soft_labels=how.soft_labels, answers=answers)
     names = tuple(concept for column in columns for concept in column.concept_names)
-    notes += _oddities(columns, classes, class_names, how)
+    notes, found = cells.notes + _oddities(columns, classes, class_names, how), files or None
     return LabelTable(
-        name, cells, image_column, columns, files, everything, names, class_names, splits, notes
+        name, cells, image_column, columns, found, everything, names, class_names, splits, notes
     )
 
 
@@ -170,14 +162,13 @@ def _paths(cells: Cells, column: str, folder: Path, how: TableOptions) -> list[P
         return []
 
 
-def _check_one_each(
-    cells: Cells, roles: dict[str, str], role: str, values: np.ndarray, first: np.ndarray
-) -> None:
-    """Each row must agree with the ``first`` that has its image."""
-    if (differs := values != values[first]).any():
-        row = int(differs.argmax())
-        problem = f"row {cells.rows[first[row]]} gives this image another {role}. Keep one."
-        raise cells.fault(row, roles[role], problem)
+def _check_one_each(cells: Cells, roles: dict[str, str], first: np.ndarray, given: dict) -> None:
+    """In the values ``given`` for each role, a row must agree with its image's ``first``."""
+    for role, values in given.items():
+        for row, earlier in enumerate(first.tolist() if values else ()):
+            if values[row] != values[earlier]:
+                problem = f"row {cells.rows[earlier]} gives this image another {role}. Keep one."
+                raise cells.fault(row, roles[role], problem)
 
 
 def _oddities(

@@ -11,7 +11,7 @@ from cpo_tutorial.errors import InputError, check_name, notice
 from cpo_tutorial.tables.cells import Cells, Values
 from cpo_tutorial.tables.concepts import SHEET_ERROR, UNKNOWN, YES_NO, several_answers
 from cpo_tutorial.tables.options import TableOptions
-from cpo_tutorial.tables.text import key, tidy
+from cpo_tutorial.tables.text import key, tidy, whole
 
 UNNAMED = re.compile(r"column \d+|unnamed: \d+(\.\d+)?")
 MARKS_A_SPLIT = re.compile(r"is[ _]?(train(ing)?|test|val(idation)?)([ _]ima?ge?)?")
@@ -95,15 +95,8 @@ def _check_for_a_role(column: Values, roles: dict[str, str]) -> None:
 def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
     """Each row's class number, and the names: numbers in their order, and then words."""
     written = set(cells.columns[name])
-
-    def whole(text: str) -> str:
-        """1.0 is 1. But 1,000 is a thousand, and so is 1.000 beside a 1."""
-        match = re.fullmatch(r"(-?\d+)([.,]0+)", text)
-        if not match or match[2] == ",000" or (match[2] == ".000" and match[1] in written):
-            return text
-        return match[1]
-
-    column = Values(cells, name, whole)
+    thousands = {text for text in written if text.endswith(".000") and text[:-4] in written}
+    column = Values(cells, name, lambda text: text if text in thousands else whole(text))
     spellings = column.spellings
     for value in column.counts:
         if value in NO_VALUE or SHEET_ERROR.fullmatch(value):
@@ -113,7 +106,9 @@ def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
         raise column.fault(several, f"{spellings[several]!r} is several classes. {remedy}")
     if len(spellings) < 2:
         raise cells.fault(0, name, "every row has this class. A model needs two or more.")
-    if merged := sorted({tidy(whole(text)) for text in written} - {*spellings.values()}):
+    if merged := sorted(
+        {tidy(whole(text)) for text in written - thousands} - {*spellings.values()}
+    ):
         example = f"{merged[0]!r} is read as {spellings[key(merged[0])]!r}"
         notice(f"Classes that differ in letter case alone are merged: {example}.")
     order = sorted(spellings, key=lambda v: (not v.isdecimal(), len(v) * v.isdecimal(), v))
@@ -123,7 +118,7 @@ def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
 def read_splits(cells: Cells, name: str, split_names: tuple[str, ...]) -> list[str] | None:
     meant = ("train", "val", "test") if len(split_names) == 3 else ("train", "test")
     words = SPLIT_WORDS | dict(zip(map(key, split_names), meant, strict=False))
-    column = Values(cells, name, lambda text: re.sub(r"[.,]0+$", "", text))
+    column = Values(cells, name, whole)
     if not any(column.counts):
         return None
     for value in column.counts:

@@ -17,6 +17,11 @@ def key(text: str) -> str:
     return tidy(text).casefold()
 
 
+def whole(text: str) -> str:
+    """1.0 is 1, but 1,000 is a thousand."""
+    return re.sub(r"^(-?\d+)(?!,000$)[.,]0+$", r"\1", text)
+
+
 def inert(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
     text = text.strip()

@@ -231,7 +231,7 @@ FAULTS = [
     (with_cell(4, "image", "img/z.png"), "Row 4, column 'image': there is no file .*--root"),
     (with_cell(4, "image", "z" * 5000), "Row 4, column 'image': there is no file"),
     (with_cell(4, "image", ""), "Row 4, column 'image': there is no image"),
-    (with_cell(6, "class", "owl"), "Row 6, column 'class': the class 'owl' is in no training row"),
+    (with_cell(6, "class", "owl"), "Row 6: the class 'owl' is in no training row"),
     (with_cell(3, "class", "NA"), "Row 3, column 'class': there is no class"),
     (with_cell(3, "split", "tarin"), "Row 3, column 'split': .* Write train"),
     (with_cell(1, "image", "file"), r"begins \['file', .*--image-column"),

@@ -12,6 +12,8 @@ from PIL import Image
 from cpo_tutorial import InputError, from_arrays, load_table, run
 from cpo_tutorial.data.images import open_rgb
 from cpo_tutorial.errors import Notice
+from cpo_tutorial.tables.formats import read_cells
+from cpo_tutorial.tables.options import TableOptions
 from cpo_tutorial.tables.reader import read_table
 
 pytestmark = pytest.mark.filterwarnings("error::cpo_tutorial.errors.Notice")
@@ -163,17 +165,23 @@ def test_a_stray_quotation_mark_there_swallows_no_row(read, marks):
         read("image,class,x,notes", *rows, ignore_columns="notes")
 
 
+def test_a_file_may_have_one_column():
+    Path("list.csv").write_text("image\na.png\nb, again.png\n")
+    cells = read_cells(Path("list.csv"), ["image"], TableOptions())
+    assert cells.columns == {"image": ["a.png", "b, again.png"]}
+
+
 def test_a_folder_has_a_table_for_each_split(labels):
     table = frame()
     table[:3].to_csv("birds_v1_Train.csv", index=False)
-    table[3:4].iloc[:, ::-1].to_csv("birds-valid.tsv", index=False, sep="\t")
+    table[3:4].assign(notes="late").iloc[:, ::-1].to_csv("birds-valid.tsv", index=False, sep="\t")
     table[4:].rename(columns=str.upper).to_excel("test.xlsx", index=False)
     for other in ("latest.csv", "~$test.xlsx", "._test.xlsx"):
         Path(other).touch()
-    found = read_table(".")
+    found = read_table(".", ignore_columns="notes")
     assert found.splits == ["train"] * 3 + ["val", "test", "test"]
     assert labels(found) == {"x": [1, 0] * 3}
-    assert len(run(Path.cwd(), backbone="cnn", epochs=1).data.test) == 2
+    assert len(run(Path.cwd(), ignore_columns="notes", backbone="cnn", epochs=1).data.test) == 2
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,14 @@ def test_each_answer_keeps_its_rater_and_its_certainty(read):
     assert answers.labels.isfinite().sum((1, 2)).tolist() == [5, 4, 2]
 
 
+def test_a_raters_number_may_have_a_point_and_a_gap_is_no_name(read):
+    raters = ["7", "7.0", "NaN", ""]
+    rows = [f"{n}.png,{n},x,1,{rater}" for n, rater in zip("abcd", raters, strict=True)]
+    answers = read("image,class,concept,label,rater", *rows).everything.answers
+    assert answers.rater_names == ("(not named)", "7")
+    assert answers.raters.flatten().tolist() == [1, 1, 0, 0]
+
+
 @pytest.mark.parametrize("features", ["features.npy", "features.npz"])
 def test_a_long_table_gives_what_its_wide_form_gives(wide, features):
     ours, theirs = (load_table(each, features=features) for each in (melted(wide), wide))
@@ -119,7 +127,7 @@ def test_a_list_of_what_is_present_needs_blanks_to_mean_no(read, labels):
 def test_a_concept_can_be_ignored_and_other_columns_are_named(read):
     rows = [f"{row},{'time' if n == 0 else n}" for n, row in enumerate(LONG)]
     table = read(*rows, ignore_columns=["Wing"])
-    assert table.concept_names == ("crest",) and "no use for: time" in repr(table)
+    assert table.concept_names == ("crest",) and "no use for 'time'" in repr(table)
 
 
 @pytest.mark.parametrize(("name", "role"), [("worker", "rater"), ("Certainty", "certainty")])
