@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 ESTIMATORS = ("gumbel", "sampled", "expected")
+Loss = Callable[[Tensor], Tensor]
 
 
 def bce_loss(
@@ -262,18 +263,13 @@ def _known_entries(
     return logits.to(dtype).where(known, 0), labels.to(dtype).nan_to_num(), known
 
 
-def _over_labels(loss: Callable[[Tensor], Tensor], c: Tensor, soft: bool) -> Tensor:
+def _over_labels(loss: Loss, c: Tensor, soft: bool) -> Tensor:
     """A soft label weighs the two hard ones. To put it in their place gives a wrong gradient."""
     return c * loss(torch.ones_like(c)) + (1 - c) * loss(torch.zeros_like(c)) if soft else loss(c)
 
 
 def _of_margin(
-    loss: Callable[[Tensor], Tensor],
-    logits: Tensor,
-    labels: Tensor,
-    soft: bool,
-    reduction: str,
-    check_values: bool,
+    loss: Loss, logits: Tensor, labels: Tensor, soft: bool, reduction: str, check_values: bool
 ) -> Tensor:
     z, c, known = _known_entries(logits, labels, soft, check_values)
     return _reduce(_over_labels(lambda c: loss((2 * c - 1) * z), c, soft), known, reduction)

@@ -34,8 +34,7 @@ def task_accuracy(class_logits: Tensor, classes: Tensor) -> float:
 def concept_auc(logits: Tensor, labels: Tensor) -> float:
     """ROC-AUC of each concept, averaged over the concepts that have both labels.
 
-    It is the chance that an image with the concept outscores one without, ties counting
-    half. All concepts are ranked at once, because this runs after every epoch.
+    It is the chance that an image with the concept outscores one without. A tie counts half.
 
     Args:
         logits: Concept logits, or any scores in the same order, ``(batch, concepts)``.
@@ -49,18 +48,13 @@ def concept_auc(logits: Tensor, labels: Tensor) -> float:
     if _any_undefined(logits, labels):
         return math.nan
     # NumPy sorts several times faster than torch does on a CPU.
-    scores = logits.detach().cpu().T.double().contiguous().numpy()
-    order = scores.argsort(1) + scores.shape[1] * np.arange(len(scores))[:, None]
-    scores, ranked = scores.take(order), labels.cpu().T.float().numpy().take(order)
-    on, off = ranked == 1, ranked == 0
-    not_above = off.cumsum(1)
-    below = not_above - off
-    if (tied := scores[:, 1:] == scores[:, :-1]).any():  # A run of ties shares its ends' counts.
-        below[:, 1:][tied], not_above[:, :-1][tied] = 0, len(labels)
-        below = np.maximum.accumulate(below, 1)
-        not_above = np.minimum.accumulate(not_above[:, ::-1], 1)[:, ::-1]
-    wins, pairs = ((below + not_above) * on).sum(1) / 2, on.sum(1) * off.sum(1)
-    return float((wins[pairs > 0] / pairs[pairs > 0]).mean()) if pairs.any() else math.nan
+    columns = (each.detach().cpu().T.double().contiguous().numpy() for each in (logits, labels))
+    aucs = []
+    for scores, truth in zip(*columns, strict=True):
+        on, off = np.sort(scores[truth == 1]), np.sort(scores[truth == 0])
+        if pairs := len(on) * len(off):
+            aucs.append((off.searchsorted(on) + off.searchsorted(on, "right")).sum() / 2 / pairs)
+    return float(np.mean(aucs)) if aucs else math.nan
 
 
 def concept_balanced_accuracy(logits: Tensor, labels: Tensor) -> float:

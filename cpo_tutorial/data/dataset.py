@@ -11,7 +11,6 @@ from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.errors import InputError, check_labels, check_name
 from cpo_tutorial.files import digest, tensor_digest
-from cpo_tutorial.randomness import stream
 
 
 class Origin(NamedTuple):
@@ -226,11 +225,3 @@ def group_of(concept_name: str) -> str:
 def group_numbers(concept_names: Sequence[str]) -> Tensor:
     numbers: dict[str, int] = {}
     return torch.tensor([numbers.setdefault(group_of(n), len(numbers)) for n in concept_names])
-
-
-def split_70_10_20(everything: Split) -> tuple[Split, Split, Split]:
-    """The paper's shares for training, validation and test, the same in every run."""
-    count = len(everything)
-    order = torch.randperm(count, generator=stream(0, "split"))
-    train, val, test = order.tensor_split([round(0.7 * count), round(0.8 * count)])
-    return everything.take(train), everything.take(val), everything.take(test)

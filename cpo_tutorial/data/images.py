@@ -1,6 +1,5 @@
 """Reading image files as square uint8 tensors."""
 
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from cpo_tutorial.errors import InputError, Notice
+from cpo_tutorial.errors import InputError, notice
 from cpo_tutorial.files import as_path, digest
 
 # The share of a photograph's shorter side that ImageNet models are usually tested on.
@@ -57,7 +56,7 @@ def upright_rgb(file: Image.Image) -> Image.Image:
     deep_colour = ";16" in str(getattr(file, "tile", ""))  # Pillow keeps its upper 8 bits.
     white_is_zero = getattr(file, "tag_v2", {}).get(PHOTOMETRIC) == 0  # It minds that in 8 bits.
     if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":  # A camera adds a preview.
-        _once("Some image files have several pages or frames. Only the first is read.")
+        notice("Some image files have several pages or frames. Only the first is read.")
     image = ImageOps.exif_transpose(file)
     if image.mode.startswith(("I", "F")):
         values, white = np.asarray(image), 1 if image.mode == "F" else 65535
@@ -69,15 +68,11 @@ def upright_rgb(file: Image.Image) -> Image.Image:
     else:
         dark = deep_colour and 0 < np.asarray(image.convert("RGB")).max() < 2**4
     if dark:
-        _once("Some 16-bit images use 12 bits or fewer, and read as dark. Rescale them.")
+        notice("Some 16-bit images use 12 bits or fewer, and read as dark. Rescale them.")
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _once(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=1)
 
 
 def unreadable(paths: Iterable[Path]) -> dict[Path, str]:

@@ -57,12 +57,8 @@ class DecodedImages(ImageFiles):
         # The map goes when the batch does, so the process never holds more than a batch.
         # It is read-only because a writable one is charged in full as memory.
         pixels = np.memmap(self.file, np.uint8, mode="r")
-        return [
-            torch.from_numpy(np.array(pixels[start : start + height * width * 3])).view(
-                height, width, 3
-            )
-            for start, height, width in self.places[rows].view(-1, 3).tolist()
-        ]
+        places = self.places[rows].view(-1, 3).tolist()
+        return [torch.tensor(pixels[at : at + 3 * h * w]).view(h, w, 3) for at, h, w in places]
 
 
 def cached_pixels(images: ImageFiles, progress: bool, whole: bool = False) -> DecodedImages:
@@ -73,9 +69,9 @@ def cached_pixels(images: ImageFiles, progress: bool, whole: bool = False) -> De
     """
     file = cache_folder() / "pixels" / f"{digest(CACHE_VERSION, images.keys(), whole)}.rgb"
     remove_scratch(file, idle_seconds=120)
-    places = _read_places(file, len(images))
-    if places is None:
-        places = _places(_write(file, images, whole, progress))
+    if not len(places := _places(file, len(images))):
+        _write(file, images, whole, progress)
+        places = _places(file, len(images))
     return DecodedImages(
         images.paths, images.size, images.keep, images.boxes, file=file, places=places, whole=whole
     )
@@ -88,7 +84,7 @@ def _scaled(images: ImageFiles, row: int) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
-def _write(file: Path, images: ImageFiles, whole: bool, progress: bool) -> np.ndarray:
+def _write(file: Path, images: ImageFiles, whole: bool, progress: bool) -> None:
     decode = partial(_scaled, images) if whole else images.square
     shapes: list[tuple[int, int]] = []
     try:
@@ -112,18 +108,14 @@ def _write(file: Path, images: ImageFiles, whole: bool, progress: bool) -> np.nd
             f"The disk that holds {file.parent} is full, after {len(shapes):,} of "
             f"{len(images):,} images. Free some space, or point CPO_CACHE at another disk."
         ) from error
-    return np.array(shapes)
 
 
-def _read_places(file: Path, count: int) -> Tensor | None:
-    """``None`` if the file is absent, or is not as long as its own index says."""
+def _places(file: Path, count: int) -> Tensor:
+    """Empty if the file is absent, or is not as long as its own index says."""
     pixel_bytes = (file.stat().st_size if file.exists() else 0) - 16 * count
     if pixel_bytes <= 0:
-        return None
+        return torch.empty(0)
     shapes = np.fromfile(file, "<i8", offset=pixel_bytes).reshape(count, 2)
-    return _places(shapes) if 3 * shapes.prod(1).sum() == pixel_bytes else None
-
-
-def _places(shapes: np.ndarray) -> Tensor:
     lengths = 3 * shapes.prod(1)
-    return torch.from_numpy(np.column_stack([lengths.cumsum() - lengths, shapes]))
+    places = torch.from_numpy(np.column_stack([lengths.cumsum() - lengths, shapes]))
+    return places if lengths.sum() == pixel_bytes else torch.empty(0)

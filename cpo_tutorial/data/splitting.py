@@ -1,4 +1,4 @@
-"""Dividing a user's rows into training, validation and test, the same way in every run."""
+"""Dividing rows into training, validation and test, the same way in every run."""
 
 from collections.abc import Sequence
 
@@ -39,6 +39,14 @@ def divide(
             rows[name][drawn], rows["train"][drawn] = True, False
     train, val, test = map(everything.take, rows.values())
     return train, val, test.hardened()
+
+
+def split_70_10_20(everything: Split) -> tuple[Split, Split, Split]:
+    """The paper's shares for training, validation and test, the same in every run."""
+    count = len(everything)
+    order = torch.randperm(count, generator=stream(0, "split"))
+    train, val, test = order.tensor_split([round(0.7 * count), round(0.8 * count)])
+    return everything.take(train), everything.take(val), everything.take(test)
 
 
 def _draw(rows: Tensor, classes: Tensor, share: float) -> Tensor:

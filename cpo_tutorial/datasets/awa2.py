@@ -4,10 +4,11 @@ from pathlib import Path
 
 import torch
 
-from cpo_tutorial.data.dataset import ConceptData, Split, split_70_10_20
+from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.splitting import split_70_10_20
 from cpo_tutorial.datasets.download import Archive
-from cpo_tutorial.datasets.folders import class_count, damaged, find_folder, read_list
+from cpo_tutorial.datasets.folders import class_count, find_folder, read_list
 from cpo_tutorial.errors import InputError
 
 ARCHIVE = Archive(
@@ -17,7 +18,7 @@ ARCHIVE = Archive(
     sha256=None,  # None is published. The zip's own checksums are checked as it unpacks.
     folder="Animals_with_Attributes2",
 )
-PREDICATES = 85
+MATRIX, PREDICATES = "predicate-matrix-binary.txt", 85
 
 # The column at which each of the 28 groups starts. None marks a predicate that is alone.
 # fmt: off
@@ -41,17 +42,11 @@ def load_awa2(
         classes: Keep only the first so many animals of ``classes.txt``.
         download: Fetch the archive if the folder is not there.
     """
-    folder = find_folder(root, ARCHIVE, "predicate-matrix-binary.txt", download)
-    animals, predicates = (
-        list(read_list(folder / file, names=["id", "name"], dtype=str)["name"])
-        for file in ("classes.txt", "predicates.txt")
-    )
-    if len(predicates) != PREDICATES:
-        raise damaged(folder / "predicates.txt", f"it lists {len(predicates)} of {PREDICATES}")
-    matrix_path = folder / "predicate-matrix-binary.txt"
-    matrix = torch.tensor(read_list(matrix_path, dtype="int64").to_numpy())
-    if matrix.shape != (len(animals), PREDICATES):
-        raise damaged(matrix_path, f"classes.txt calls for {len(animals)} rows of {PREDICATES}")
+    folder = find_folder(root, ARCHIVE, MATRIX, download)
+    animals = list(read_list(folder / "classes.txt", names=["id", "name"], dtype=str)["name"])
+    predicates = read_list(folder / "predicates.txt", (PREDICATES, 2), dtype=str)[1]
+    rows = read_list(folder / MATRIX, (len(animals), PREDICATES), dtype="int64")
+    matrix = torch.tensor(rows.to_numpy())
 
     animals = animals[: class_count(classes, len(animals))]
     photographs = [_photographs(folder / "JPEGImages" / animal) for animal in animals]

@@ -5,8 +5,9 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from cpo_tutorial.data.dataset import ConceptData, Split, split_70_10_20
+from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.splitting import split_70_10_20
 from cpo_tutorial.datasets.download import is_web_page
 from cpo_tutorial.datasets.folders import class_count, damaged, data_root, read_list
 from cpo_tutorial.errors import InputError, notice

@@ -1,6 +1,5 @@
 """CUB-200-2011 (Wah et al., 2011), read from its raw archive."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +8,9 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.data.images import Box
+from cpo_tutorial.data.images import Box, ImageFiles
 from cpo_tutorial.datasets.download import Archive
-from cpo_tutorial.datasets.folders import (
-    class_count,
-    damaged,
-    existing_images,
-    find_folder,
-    read_list,
-)
+from cpo_tutorial.datasets.folders import class_count, damaged, find_folder, read_list
 from cpo_tutorial.errors import InputError, check_name, notice
 from cpo_tutorial.randomness import stream
 
@@ -70,16 +63,13 @@ def load_cub(
     if labels is not None:
         check_name("label source", labels, LABEL_SOURCES)
     folder = find_cub(root, download)
-    names = read_list(folder / "classes.txt", names=["id", "name"], dtype=str)["name"]
     index = read_index(folder)
-    if index["class"].max() + 1 != len(names):
-        raise damaged(folder / "classes.txt", "its classes are not those of the images")
+    names = read_list(folder / "classes.txt", (int(index["class"].max()) + 1, 2), dtype=str)[1]
     count = class_count(classes, len(names))
     index = index[index["class"] < count]
-    paths = [folder / "images" / path for path in index["path"]]
-    images = existing_images(paths, _fewer_classes_hint(paths, index))
+    images = ImageFiles(_existing_paths(folder, index))
     if boxes:
-        images = replace(images, keep=1.0, boxes=_read_boxes(folder, index))
+        images = ImageFiles(images.paths, keep=1.0, boxes=_read_boxes(folder, index))
     species = torch.tensor(index["class"].to_numpy())
     training = torch.tensor(index["training"].to_numpy() == 1)
 
@@ -89,7 +79,8 @@ def load_cub(
             notice(f"CUB has no {ANSWERS}, so its labels come from the class percentages.")
     certainty = None
     if labels == "percentages":
-        concepts = _percentage_labels(folder, len(names))[species]
+        percentages = read_list(folder / PERCENTAGES, (len(names), ATTRIBUTES), dtype="float64")
+        concepts = torch.tensor(percentages.to_numpy()[:, CONCEPTS] >= 50)[species]
     else:
         concepts, certainty = read_answers(folder / ANSWERS, index.index.to_numpy())
     if labels == "vote" and certainty is not None:
@@ -174,28 +165,24 @@ def vote(answers: Tensor, certainty: Tensor, species: Tensor, count: int) -> Ten
     return (tally.index_add(0, species, ballots) >= 0).float()
 
 
-def _percentage_labels(folder: Path, species: int) -> Tensor:
-    percentages = read_list(folder / PERCENTAGES, dtype="float64")
-    if percentages.shape != (species, ATTRIBUTES):
-        raise damaged(folder / PERCENTAGES, f"it is not {species} rows of {ATTRIBUTES}")
-    return torch.tensor(percentages.to_numpy()[:, CONCEPTS] >= 50).float()
-
-
 def _concept_names(folder: Path) -> tuple[str, ...]:
     # The archive puts this file beside its folder, and people often move it inside.
     places = [folder.absolute().parent, folder, folder / "attributes"]
     for path in (place / "attributes.txt" for place in places):
         if path.exists():
-            names = read_list(path, names=["id", "name"], dtype=str)["name"]
-            if len(names) != ATTRIBUTES:
-                raise damaged(path, f"it lists {len(names)} of {ATTRIBUTES} attributes")
-            return tuple(names.iloc[CONCEPTS])
+            return tuple(read_list(path, (ATTRIBUTES, 2), dtype=str)[1].iloc[CONCEPTS])
     raise InputError(
         f"attributes.txt is missing. It unpacks beside {folder}: put it there or inside."
     )
 
 
-def _fewer_classes_hint(paths: list[Path], index: pd.DataFrame) -> str:
-    gaps = index["class"][[not path.is_file() for path in paths]]
-    whole = gaps.min() if len(gaps) else 0
-    return f", or use --classes {whole}, which are all there" if whole >= 2 else ""
+def _existing_paths(folder: Path, index: pd.DataFrame) -> tuple[Path, ...]:
+    paths = tuple(folder / "images" / path for path in index["path"])
+    if missing := [row for row, path in enumerate(paths) if not path.is_file()]:
+        whole = index["class"].iloc[missing].min()
+        hint = f", or use --classes {whole}, which are all there" if whole >= 2 else ""
+        raise InputError(
+            f"{len(missing):,} of {len(paths):,} images are missing, such as {paths[missing[0]]}. "
+            f"Unpack the archive again{hint}."
+        )
+    return paths

@@ -7,7 +7,6 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -150,19 +149,11 @@ def _unpack(archive: Archive, path: Path) -> None:
                 shutil.unpack_archive(path, scratch)
             else:
                 with tarfile.open(path) as tar:
-                    # Python has had this filter only since 3.11.4, so we check as well.
+                    # Python has had this filter only since 3.11.4. Before, the checksum must do.
                     tar.extraction_filter = getattr(tarfile, "data_filter", None)
-                    tar.extractall(scratch, _plain_members(tar))
+                    tar.extractall(scratch)
         except UNPACKING_ERRORS as error:
             raise InputError(f"Cannot unpack {path.name} ({error}).") from error
         for item in sorted(Path(scratch).iterdir(), key=lambda p: p.name == archive.folder):
             if not (path.parent / item.name).exists():
                 item.replace(path.parent / item.name)
-
-
-def _plain_members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    for member in tar:
-        name = Path(member.name)
-        if name.anchor or ".." in name.parts or not (member.isfile() or member.isdir()):
-            raise tarfile.TarError(f"{member.name} is not a plain file inside the archive")
-        yield member

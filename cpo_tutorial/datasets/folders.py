@@ -1,13 +1,11 @@
 """Finding a data set's folder, and reading the lists in it."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.datasets.download import Archive, fetch
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.files import as_path, cache_folder
@@ -39,7 +37,7 @@ def find_folder(root: str | Path | None, archive: Archive, marker: str, download
     return own
 
 
-def read_list(path: Path, **options: Any) -> pd.DataFrame:
+def read_list(path: Path, shape: tuple[int, int] | None = None, **options: Any) -> pd.DataFrame:
     """A text file of columns with spaces between them, no header and no gaps."""
     try:
         table = pd.read_csv(path, **{"sep": r"\s+", "header": None, **options})
@@ -51,21 +49,13 @@ def read_list(path: Path, **options: Any) -> pd.DataFrame:
         raise damaged(path, "it has no rows")
     if (gaps := table.isna().any(axis=1)).any():
         raise damaged(path, f"row {int(gaps.argmax()) + 1} is short or has a gap")
+    if shape not in (None, table.shape):
+        raise damaged(path, f"its rows and columns number {table.shape}, and not {shape}")
     return table
 
 
 def damaged(path: Path, cause: str) -> InputError:
     return InputError(f"{path} is damaged or cut off: {cause}. Unpack the archive again.")
-
-
-def existing_images(paths: Sequence[Path], hint: str = "") -> ImageFiles:
-    missing = [path for path in paths if not path.is_file()]
-    if missing:
-        raise InputError(
-            f"{len(missing):,} of {len(paths):,} images are missing, such as {missing[0]}. "
-            f"Unpack the archive again{hint}."
-        )
-    return ImageFiles(tuple(paths))
 
 
 def class_count(classes: int | None, available: int) -> int:

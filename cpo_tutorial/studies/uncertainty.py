@@ -135,7 +135,8 @@ def uncertainty_report(
     model: ConceptModel, split: Split, *, temperature: float | None = None
 ) -> dict[str, Any]:
     """All of this module's measurements as one row, with each curve as a JSON list."""
-    split, (probs, _) = split.hardened(), _beliefs(model, split.inputs[:], temperature)
+    split = split.hardened()
+    probs, _ = _beliefs(model, split.inputs[:], temperature)
     bins = zip(("stated", "observed", "weight"), reliability(probs, split.concepts), strict=True)
     row: dict[str, Any] = {name: packed(values.tolist()) for name, values in bins}
     row["calibration_error"] = calibration_error(probs, split.concepts)

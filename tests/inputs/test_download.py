@@ -229,7 +229,7 @@ def test_a_root_that_cannot_be_written_is_named(archive):
 
 
 def test_a_full_disk_is_named(archive, monkeypatch):
-    def full(tar, folder, members):
+    def full(tar, folder):
         tar.extract("./CUB_200_2011/images.txt", folder)
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -239,6 +239,7 @@ def test_a_full_disk_is_named(archive, monkeypatch):
     assert list(left()) == ["CUB_200_2011.tgz"]
 
 
+@pytest.mark.skipif(not hasattr(tarfile, "data_filter"), reason="needs Python 3.11.4")
 def test_an_archive_cannot_write_outside_its_folder(tmp_path, publish):
     with tarfile.open(tmp_path / "odd.tgz", "w:gz") as tar:
         tar.addfile(tarfile.TarInfo("../../outside.txt"))

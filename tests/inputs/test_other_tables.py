@@ -99,7 +99,7 @@ def test_arrays_are_predicted_as_tensors_are(model, birds):
         (Image.new("RGB", (8, 8)), "not Image objects"),
         ([np.zeros((8, 8, 3))], "not ndarray objects"),
         (["absent.png"], "no image file at absent.png"),
-        (".", "no image file at ."),
+        (".", "is a folder"),
     ],
 )
 def test_other_inputs_are_refused_with_the_cause(model, inputs, cause):
