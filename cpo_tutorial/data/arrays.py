@@ -127,7 +127,7 @@ def as_matrix(name: str, values: Any, dimensions: tuple[int, ...]) -> Tensor:
         values = values.detach().cpu().float() if isinstance(values, Tensor) else values
         given = np.ma.asarray(values.to_numpy() if isinstance(values, pd.DataFrame) else values)
         if given.dtype == object:
-            given = np.ma.masked_where(pd.isna(given.data), given).filled(np.nan)
+            given = np.ma.array(np.where(pd.isna(given.data), np.nan, given.data), mask=given.mask)
         matrix = torch.from_numpy(np.ma.filled(given.astype(np.float32), np.nan))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers ({error}). For words, use load_table.") from error

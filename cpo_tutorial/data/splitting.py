@@ -29,9 +29,10 @@ def divide(
     names, classes = given or ["train"] * len(everything), everything.classes
     rows = {n: torch.tensor([name == n for name in names]) for n in ("train", "val", "test")}
     if unseen := (~torch.isin(classes, classes[rows["train"]])).nonzero()[:, 0].tolist():
+        row, name = numbers[unseen[0]], class_names[int(classes[unseen[0]])]
         raise InputError(
-            f"Row {numbers[unseen[0]]}: the class {class_names[classes[unseen[0]]]!r} is in no "
-            "training row. Check its spelling, move some of its rows to 'train', or leave them out."
+            f"Row {row}: the class {name!r} is in no training row, so it cannot be learned. Check "
+            "its spelling, move some of its rows to 'train', or leave them out."
         )
     for name, share in DRAWN_SHARES.items():
         if not rows[name].any():

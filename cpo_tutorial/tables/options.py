@@ -1,6 +1,7 @@
 """All that can be said about how to read a table. Each is a setting, and a flag."""
 
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from cpo_tutorial.errors import InputError, check_name
@@ -38,7 +39,9 @@ def table_options(**given: Any) -> TableOptions:
         check_name("option of a table", name, TABLE_OPTIONS)
         if getattr(TableOptions, name) == ():
             given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
-    how = TableOptions(**given | {"features": given.get("features") and str(given["features"])})
+        elif isinstance(value, Path):
+            given[name] = str(value)
+    how = TableOptions(**given)
     check_name("meaning of a blank", how.blank_means, ("unknown", "no"))
     check_name("meaning of -1", how.minus_one_means or "no", MEANINGS)
     if how.split_names and not 2 <= len({*how.split_names}) == len(how.split_names) <= 3:

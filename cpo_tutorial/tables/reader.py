@@ -141,10 +141,11 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
 
     files = ImageFiles(tuple(paths[row] for row in first if paths))
     inputs = read_features(how.features, cells.columns[image_column])[0] if how.features else files
+    found = files if paths else None
     labels = torch.cat([column.labels for column in columns], 1)
     everything = Split(inputs, labels, classes, soft_labels=how.soft_labels, answers=answers)
     names = tuple(concept for column in columns for concept in column.concept_names)
-    notes, found = cells.notes + _oddities(columns, classes, class_names, how), files or None
+    notes = cells.notes + _oddities(columns, classes, class_names, how)
     return LabelTable(
         name, cells, image_column, columns, found, everything, names, class_names, splits, notes
     )

@@ -18,7 +18,7 @@ MARKS_A_SPLIT = re.compile(r"is[ _]?(train(ing)?|test|val(idation)?)([ _]ima?ge?
 LOOKS_LIKE = {
     "rater": re.compile(r"(rater|worker|annotator|labell?er|reader|grader|reviewer)[ _-]?\w*"),
     "certainty": re.compile(r"(\w+[ _-])?(certainty|confidence)[ _-]?\w*"),
-    "split": re.compile(r"partition|fold|(\w+[ _-])?split([ _-]\w+)?"),
+    "split": re.compile(r"partition|fold|is_valid|(\w+[ _-])?split([ _-]\w+)?"),
 }
 
 
@@ -106,9 +106,8 @@ def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
         raise column.fault(several, f"{spellings[several]!r} is several classes. {remedy}")
     if len(spellings) < 2:
         raise cells.fault(0, name, "every row has this class. A model needs two or more.")
-    if merged := sorted(
-        {tidy(whole(text)) for text in written - thousands} - {*spellings.values()}
-    ):
+    spelt = {tidy(whole(text)) for text in written - thousands}
+    if merged := sorted(spelt - {*spellings.values()}):
         example = f"{merged[0]!r} is read as {spellings[key(merged[0])]!r}"
         notice(f"Classes that differ in letter case alone are merged: {example}.")
     order = sorted(spellings, key=lambda v: (not v.isdecimal(), len(v) * v.isdecimal(), v))
@@ -117,7 +116,7 @@ def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
 
 def read_splits(cells: Cells, name: str, split_names: tuple[str, ...]) -> list[str] | None:
     meant = ("train", "val", "test") if len(split_names) == 3 else ("train", "test")
-    words = SPLIT_WORDS | dict(zip(map(key, split_names), meant, strict=False))
+    words = SPLIT_WORDS | dict(zip(map(key, map(whole, split_names)), meant, strict=False))
     column = Values(cells, name, whole)
     if not any(column.counts):
         return None
