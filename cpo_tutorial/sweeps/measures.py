@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from cpo_tutorial.audit import repair
-from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.evaluation import intervention_curve, predict
 from cpo_tutorial.runs.inputs import prepare_inputs
 from cpo_tutorial.runs.label_noise import with_noise
@@ -68,7 +68,7 @@ def gradients(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
 
 def audit(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
     """One row: how the audit of the training and validation labels fares against the truth."""
-    clean = source.prepared
+    clean = source.prepared.map_splits(Split.hardened)
     noisy = with_noise(clean, replace(settings, repair=False))
     found = repair(noisy, backbone=settings.audit_backbone, progress=False)[1]
     truth = torch.cat([clean.train.concepts, clean.val.concepts])
