@@ -1,4 +1,4 @@
-"""Dividing a user's rows into training, validation and test, the same way in every run."""
+"""Dividing rows into training, validation and test, the same way in every run."""
 
 from collections.abc import Sequence
 
@@ -18,24 +18,36 @@ SPLIT_WORDS = {
 DRAWN_SHARES = {"test": 1 / 5, "val": 1 / 8}
 
 
-def divide(everything: Split, given: Sequence[str] | None) -> tuple[Split, Split, Split]:
-    """The given splits. One that is not given is drawn from each class's training rows."""
-    names = given or ["train"] * len(everything)
+def divide(
+    everything: Split, given: Sequence[str] | None, class_names: Sequence[str], numbers: Sequence
+) -> tuple[Split, Split, Split]:
+    """The given splits. One that is not given is drawn from each class's training rows.
+
+    Args:
+        numbers: Those by which the user knows the rows.
+    """
+    names, classes = given or ["train"] * len(everything), everything.classes
     rows = {n: torch.tensor([name == n for name in names]) for n in ("train", "val", "test")}
+    if unseen := (~torch.isin(classes, classes[rows["train"]])).nonzero()[:, 0].tolist():
+        row, name = numbers[unseen[0]], class_names[int(classes[unseen[0]])]
+        raise InputError(
+            f"Row {row}: the class {name!r} is in no training row, so it cannot be learned. Check "
+            "its spelling, move some of its rows to 'train', or leave them out."
+        )
     for name, share in DRAWN_SHARES.items():
         if not rows[name].any():
-            drawn = _draw(rows["train"].nonzero()[:, 0], everything.classes, share)
+            drawn = _draw(rows["train"].nonzero()[:, 0], classes, share)
             rows[name][drawn], rows["train"][drawn] = True, False
     train, val, test = map(everything.take, rows.values())
     return train, val, test.hardened()
 
 
-def unseen_in_training(classes: Tensor, splits: Sequence[str] | None) -> int | None:
-    """The first row whose class no training row has."""
-    if splits is None:
-        return None
-    unseen = ~torch.isin(classes, classes[torch.tensor([name == "train" for name in splits])])
-    return int(unseen.nonzero()[0]) if unseen.any() else None
+def split_70_10_20(everything: Split) -> tuple[Split, Split, Split]:
+    """The paper's shares for training, validation and test, the same in every run."""
+    count = len(everything)
+    order = torch.randperm(count, generator=stream(0, "split"))
+    train, val, test = order.tensor_split([round(0.7 * count), round(0.8 * count)])
+    return everything.take(train), everything.take(val), everything.take(test)
 
 
 def _draw(rows: Tensor, classes: Tensor, share: float) -> Tensor:

@@ -1,6 +1,7 @@
 """All that can be said about how to read a table. Each is a setting, and a flag."""
 
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from cpo_tutorial.errors import InputError, check_name
@@ -29,12 +30,6 @@ class TableOptions:
     encoding: str | None = _option(None, "of a text file, such as gbk")
     features: str | None = _option(None, "a .npy or .npz file to use in place of the images")
 
-    def check_table_options(self) -> None:
-        check_name("meaning of a blank", self.blank_means, ("unknown", "no"))
-        check_name("meaning of -1", self.minus_one_means or "no", MEANINGS)
-        if self.split_names and not 2 <= len({*self.split_names}) == len(self.split_names) <= 3:
-            raise InputError("split_names takes two names, for train and test, or three with val.")
-
 
 TABLE_OPTIONS = tuple(each.name for each in fields(TableOptions))
 
@@ -44,6 +39,11 @@ def table_options(**given: Any) -> TableOptions:
         check_name("option of a table", name, TABLE_OPTIONS)
         if getattr(TableOptions, name) == ():
             given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
-    options = TableOptions(**given | {"features": given.get("features") and str(given["features"])})
-    options.check_table_options()
-    return options
+        elif isinstance(value, Path):
+            given[name] = str(value)
+    how = TableOptions(**given)
+    check_name("meaning of a blank", how.blank_means, ("unknown", "no"))
+    check_name("meaning of -1", how.minus_one_means or "no", MEANINGS)
+    if how.split_names and not 2 <= len({*how.split_names}) == len(how.split_names) <= 3:
+        raise InputError("split_names takes two names, for train and test, or three with val.")
+    return how
