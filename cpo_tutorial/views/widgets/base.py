@@ -6,13 +6,16 @@ kernel, Python answers. In a web page the same script asks JavaScript, which has
 
 import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import traitlets
 from anywidget import AnyWidget
+from PIL.Image import Image
 
+from cpo_tutorial.errors import InputError
+from cpo_tutorial.views.plates import data_url
 from cpo_tutorial.views.style import INK, looks
 
 FOLDER = Path(__file__).parent
@@ -43,8 +46,16 @@ class LiveFigure(AnyWidget):
     def __repr__(self) -> str:
         return f"Live figure: the {self._name}. Run this cell to use it."
 
+    def with_pictures(self, pictures: Sequence[Image]) -> Self:
+        """Show the reader larger versions of the examples. The models get what they got before."""
+        if len(pictures) != (count := len(self.config.get("examples", []))):
+            raise InputError(f"Give a picture for each of {count} examples, not {len(pictures)}.")
+        urls = [data_url(picture, "jpeg", quality=88) for picture in pictures]
+        self.config = self.config | {"pictures": urls}
+        return self
+
     def html(self) -> str | None:
-        """The face that needs no kernel and no network."""
+        """The face that needs no kernel and no network. Its text shows where scripts may not."""
         if self._offline is None:
             return None
         place = f"cpo-{uuid.uuid4().hex[:12]}"
@@ -54,7 +65,7 @@ class LiveFigure(AnyWidget):
             f'mount(document.getElementById("{place}"), config, (q, show) => show(answer(q)));'
         )
         return (
-            f'<div id="{place}" class="cpo-widget cpo-{self._name}"></div>'
+            f'<div id="{place}" class="cpo-widget cpo-{self._name}">{self!r}</div>'
             f"<script>(() => {{\n{self._script}{_read('network.js')}{start}\n}})();</script>"
         )
 

@@ -37,9 +37,23 @@ function chooser(label, contents, choose) {
   return h("div", { class: "row chooser", role: "group", "aria-label": label }, buttons);
 }
 
-function imageChooser(examples, choose) {
-  const thumbnails = examples.map(({ url }, i) => h("img", { src: url, alt: `Image ${i + 1}` }));
+function imageChooser(config, choose) {
+  const thumbnails = config.examples.map((_, i) => h("img", { src: pictureOf(config, i), alt: `Image ${i + 1}` }));
   return chooser("Choose an image", thumbnails, choose);
+}
+
+// Holds what the model answered. When a kernel keeps the reader waiting, a notice covers it.
+function answers(content) {
+  return h("div", { class: "answers" }, content, h("div", { class: "notice", role: "status" }));
+}
+
+// A larger drawing of an example if there is one, or else the pixels that the model gets.
+const pictureOf = (config, index) => config.pictures?.[index] ?? config.examples[index].url;
+
+// A small image is enlarged in sharp squares, which a browser would otherwise blur.
+const SMALL_IMAGE = 96;
+function keepSharp({ target }) {
+  target.classList.toggle("pixels", target.naturalWidth <= SMALL_IMAGE);
 }
 
 // The shadow root keeps the page's styles out, and lets its text colour, and so its theme, in.

@@ -5,11 +5,11 @@ function draw(config, ask) {
   let corrections = [];
   let rows = [];
 
-  const picture = h("img", { class: "portrait", alt: "The chosen image" });
-  const verdict = h("div", { class: "verdict", "aria-live": "polite" });
-  const classes = h("div", { class: "column classes" });
+  const picture = h("img", { class: "portrait", alt: "The chosen image", onload: keepSharp });
+  const verdict = h("div", { class: "verdict answer", "aria-live": "polite" });
+  const classes = h("div", { class: "column classes answer" });
   const list = h("div", { class: "concepts", role: "group", "aria-label": "Concepts, most uncertain first" });
-  const next = h("button", { onclick: () => correct(nextConcept(), labels()[nextConcept()]) }, "Reveal the next label");
+  const next = h("button", { onclick: reveal }, "Reveal the next label");
   const reset = h("button", { onclick: () => choose(image) }, "Start again");
 
   const labels = () => config.examples[image].labels;
@@ -18,7 +18,7 @@ function draw(config, ask) {
   function choose(index) {
     image = index;
     corrections = config.concepts.map(() => null);
-    picture.src = config.examples[image].url;
+    picture.src = pictureOf(config, image);
     rows = config.concepts.map(conceptRow);
     list.replaceChildren(...config.orders[image].map((j) => rows[j].element));
     list.scrollTop = 0;
@@ -46,6 +46,15 @@ function draw(config, ask) {
     update();
   }
 
+  // Only the list scrolls, so the button stays under the reader's finger.
+  function reveal() {
+    const j = nextConcept();
+    correct(j, labels()[j]);
+    const row = rows[j].element;
+    rows.forEach(({ element }) => element.classList.toggle("revealed", element === row));
+    list.scrollTop = row.offsetTop - (list.clientHeight - row.offsetHeight) / 2;
+  }
+
   function update() {
     next.disabled = nextConcept() === undefined;
     const question = { image, corrections: [...corrections] };
@@ -70,8 +79,8 @@ function draw(config, ask) {
 
   choose(0);
   return [
-    imageChooser(config.examples, choose),
-    h("div", { class: "row unbroken" }, picture, classes),
+    imageChooser(config, choose),
+    h("div", { class: "row unbroken" }, picture, answers(classes)),
     verdict,
     h("div", { class: "soft" }, "Most uncertain first. Look at the picture, and answer one."),
     list,

@@ -24,11 +24,12 @@ function draw(config) {
     const position = config.positions[dial.valueAsNumber];
     const w = knob.valueAsNumber;
     weight.textContent = knob.ariaValueText = `${config.weights[w]}`;
-    const wrong = position.labels.map((label, j) => label !== config.truth[j]);
+    // As many flips as the rate leads one to expect, in a fixed order, so each step adds some.
+    const wrong = config.turns.map((turn) => turn < Math.round(position.rate * config.turns.length));
     rate.textContent = dial.ariaValueText = `${Math.round(100 * position.rate)}%`;
     labels.replaceChildren(...[...groups].flatMap(([group, members]) => [
       h("span", { class: "soft" }, group),
-      h("span", {}, members.map(({ value, j }) => chip(value, position.labels[j], wrong[j]))),
+      h("span", {}, members.map(({ value, j }) => chip(value, config.truth[j] !== wrong[j], wrong[j]))),
     ]));
     tally.textContent = `Filled means labelled present. Wrong labels, marked ✕: ${wrong.filter(Boolean).length} of ${wrong.length}.`;
     cards.replaceChildren(...config.scores.map((score, s) =>

@@ -8,8 +8,8 @@ from PIL import Image
 from cpo_tutorial.datasets.bird_drawing import draw_bird
 from cpo_tutorial.datasets.birds import CONCEPT_NAMES, traits_of
 from cpo_tutorial.errors import InputError, check_name
-from cpo_tutorial.noise import flip_labels
 from cpo_tutorial.randomness import stream
+from cpo_tutorial.runs.settings import SETTING_NAMES
 from cpo_tutorial.views.plates import data_url
 from cpo_tutorial.views.style import wording
 from cpo_tutorial.views.widgets.base import LiveFigure, methods
@@ -23,7 +23,8 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
 
     Args:
         runs: A sweep's table, with each method at each rate of ``noise``. If it also has each
-            at several values of ``concept_weight``, that becomes a second control.
+            at several values of ``concept_weight``, that becomes a second control. Anything
+            else that the grid varies, apart from the seed, must be held to one value.
     """
     for column in ("method", "noise", *SCORES):
         check_name("column", column, map(str, runs.columns))
@@ -34,30 +35,27 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
     weights = sorted(set(runs.get("concept_weight", [])))
     cells = len(names) * len(rates) * len(weights)
     if len(weights) < 2 or runs.groupby(["concept_weight", "noise", "method"]).ngroups != cells:
+        _check_only_seeds_differ(runs, ["noise", "method"])
         runs, weights = runs.assign(concept_weight=0), [0]  # It was fixed, or tuned.
+    _check_only_seeds_differ(runs, ["concept_weight", "noise", "method"])
     groups = runs.groupby(["noise", "concept_weight", "method"])[list(SCORES)]
 
     def by_weight(table: pd.DataFrame) -> list[object]:
         return [table.loc[weight].loc[names].to_numpy().T.tolist() for weight in weights]
 
-    traits = traits_of(SPECIES)
-    truth = torch.tensor([traits[n.split("::")[0]] == n.split("::")[1] for n in CONCEPT_NAMES])
-    # The same lots at every rate, so that turning the dial up only ever adds flips.
+    means, spreads = groups.mean(), groups.std().fillna(0)
     positions = [
-        {
-            "rate": rate,
-            "labels": flip_labels(truth, rate, generator=stream(0, "dial")).int().tolist(),
-            "means": by_weight(groups.mean().loc[rate]),
-            "spreads": by_weight(groups.std().fillna(0).loc[rate]),
-        }
+        {"rate": rate, "means": by_weight(means.loc[rate]), "spreads": by_weight(spreads.loc[rate])}
         for rate in rates
     ]
-    bird = draw_bird(traits, np.random.default_rng(3), size=256, leaves=False)
+    traits = traits_of(SPECIES)
+    bird = draw_bird(traits, np.random.default_rng(3), size=380, leaves=False)
     config = {
         "picture": data_url(Image.fromarray(bird.pixels), "jpeg", quality=90),
         "species": SPECIES,
         "concepts": list(CONCEPT_NAMES),
-        "truth": truth.int().tolist(),
+        "truth": [traits[name.split("::")[0]] == name.split("::")[1] for name in CONCEPT_NAMES],
+        "turns": torch.randperm(len(CONCEPT_NAMES), generator=stream(0, "dial")).tolist(),
         "methods": methods(names),
         "scores": [wording(score) for score in SCORES],
         "seeds": " or ".join(map(str, sorted(set(groups.size())))),
@@ -65,3 +63,15 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
         "positions": positions,
     }
     return LiveFigure("dial", config, lambda question: {}, offline={})
+
+
+def _check_only_seeds_differ(runs: pd.DataFrame, keys: list[str]) -> None:
+    """A bar is a mean over seeds, so no seed may be in it twice."""
+    groups = runs.groupby(keys + ["seed"] * ("seed" in runs))
+    columns = [column for column in (*SETTING_NAMES, "weights") if column in runs]
+    varied = [column for column in columns if groups[column].nunique(dropna=False).max() > 1]
+    if varied or ("seed" in runs and groups.size().max() > 1):
+        raise InputError(
+            f"The dial would take runs that differ in {', '.join(varied) or 'no setting'} for "
+            "seeds. Keep one run of each method, rate and seed, as with runs.query(...)."
+        )

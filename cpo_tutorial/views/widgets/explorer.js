@@ -8,13 +8,15 @@ function draw(config, ask) {
   const boxes = { block: [18, 20, 26, 24], crop: [12, 4, 42, 42] };
   let latest = null;
 
-  const picture = h("img", { alt: "The chosen image", draggable: false, onload: drawSeen });
-  const seen = h("canvas", { width: 128, height: 128, role: "img", "aria-label": "What the models see" });
+  const picture = h("img", { alt: "The chosen image", draggable: false, onload: keepSharp });
+  const input = h("img", { onload: drawSeen });
+  const seen = h("canvas", { role: "img", "aria-label": "What the models see" });
   const handle = h("span", { class: "handle" });
   const frame = h("div", { tabindex: 0, role: "application", onpointerdown: drag, onkeydown: nudge }, handle);
   const stage = h("div", { class: "stage" }, picture, frame);
-  const truth = h("div", { class: "truth" });
-  const cards = h("div", { class: "cards" });
+  const truth = h("div", { class: "truth answer" });
+  const cards = h("div", { class: "cards beliefs answer" });
+  const leastCertain = h("div", { class: "cards doubts answer" });
   const options = config.concepts.map((name) => h("option", {}, spoken(name)));
   const concepts = h("select", { onchange: () => chooseConcept(concepts.selectedIndex) }, options);
 
@@ -59,8 +61,8 @@ function draw(config, ask) {
     frame.className = `frame ${state.mode}`;
     frame.ariaLabel = `The ${state.mode}. Arrow keys move it, and with Shift resize it.`;
     const { url } = config.examples[state.image];
-    if (picture.src === url) drawSeen();
-    else picture.src = url;
+    if (input.src === url) drawSeen();
+    else [input.src, picture.src] = [url, pictureOf(config, state.image)];
     const question = { image: state.image, mode: state.mode, box };
     ask(question, (answer) => {
       latest = { ...answer, image: question.image };
@@ -72,13 +74,15 @@ function draw(config, ask) {
   function drawSeen() {
     const pen = seen.getContext("2d");
     const [left, top, width, height] = shares();
-    const [w, v, size] = [picture.naturalWidth, picture.naturalHeight, seen.width];
+    const [w, v] = [input.naturalWidth, input.naturalHeight];
+    Object.assign(seen, { width: w, height: v, className: w <= SMALL_IMAGE ? "pixels" : "" });
+    const box = [left * w, top * v, width * w, height * v];
     if (state.mode === "crop") {
-      pen.drawImage(picture, left * w, top * v, width * w, height * v, 0, 0, size, size);
+      pen.drawImage(input, ...box, 0, 0, w, v);
     } else {
-      pen.drawImage(picture, 0, 0, size, size);
+      pen.drawImage(input, 0, 0);
       pen.fillStyle = "#808080";
-      pen.fillRect(left * size, top * size, width * size, height * size);
+      pen.fillRect(...box);
     }
   }
 
@@ -89,25 +93,31 @@ function draw(config, ask) {
     const species = example.truth === null ? "" : ` in this ${config.classes[example.truth]}`;
     truth.replaceChildren("True label: ", h("b", {}, label), species);
     cards.replaceChildren(...latest.models.map(card));
+    leastCertain.replaceChildren(...latest.models.map(doubts));
   }
 
   function card({ before, after }, index) {
     const { name, colour } = config.methods[index];
-    const [low, high] = config.ranges[index];
-    const unsure = (belief, j) => clamp((belief.uncertainty[j] - low) / (high - low), 0, 1);
     const reading = (title, was, is) =>
       h("div", { class: `reading ${title}` },
         h("div", { class: "spread" }, h("span", { class: "soft" }, title), h("span", {}, number(was), "→", number(is))),
         bar(is, colour, was));
     const j = state.concept;
-    const doubts = descending(after.uncertainty).slice(0, 3).map((k) =>
-      h("div", { class: "spread doubt" }, h("span", {}, spoken(config.concepts[k])), number(unsure(after, k))));
     return h("section", { class: "card" },
       h("b", {}, name),
       reading("probability", before.probs[j], after.probs[j]),
-      reading("uncertainty", unsure(before, j), unsure(after, j)),
-      h("div", { class: "soft" }, "least certain now"),
-      doubts);
+      reading("uncertainty", unsure(before, j, index), unsure(after, j, index)));
+  }
+
+  function doubts({ after }, index) {
+    const rows = descending(after.uncertainty).slice(0, 3).map((k) =>
+      h("div", { class: "spread doubt" }, h("span", {}, spoken(config.concepts[k])), number(unsure(after, k, index))));
+    return h("section", { class: "card" }, h("b", {}, config.methods[index].name), rows);
+  }
+
+  function unsure(belief, concept, model) {
+    const [low, high] = config.ranges[model];
+    return clamp((belief.uncertainty[concept] - low) / (high - low), 0, 1);
   }
 
   // Start on a concept that the first image has, near the middle of the list and of the bird.
@@ -115,24 +125,26 @@ function draw(config, ask) {
   chooseConcept(present[Math.floor(present.length / 2)] ?? 0);
   update();
 
+  // The bars come straight after the picture, so that a phone shows both during a drag.
   return [
-    imageChooser(config.examples, (index) => {
+    imageChooser(config, (index) => {
       state.image = index;
       update();
     }),
     h("div", { class: "row" },
-      stage,
-      h("div", { class: "column" },
-        chooser("How to change the image", ["Block", "Crop"], (index) => {
-          state.mode = ["block", "crop"][index];
-          update();
-        }),
-        h("label", {}, "Concept ", concepts),
-        truth,
-        h("div", { class: "row seen" }, seen,
-          h("span", { class: "soft" }, "What the models see. Drag the box to move it, or its dot to resize it. Arrow keys work too, with Shift to resize.")))),
-    cards,
-    h("div", { class: "soft" }, "Each pair reads: whole image → changed image. A tick marks the first."),
+      chooser("How to change the image", ["Block", "Crop"], (index) => {
+        state.mode = ["block", "crop"][index];
+        update();
+      }),
+      h("label", {}, "Concept ", concepts)),
+    h("div", { class: "pair" },
+      h("figure", {}, stage, h("figcaption", { class: "soft" }, "Drag the box, or its dot")),
+      h("figure", {}, seen, h("figcaption", { class: "soft" }, "What the models see"))),
+    answers(cards),
+    truth,
+    h("div", { class: "soft" }, "Each pair reads: whole image → changed image. A tick marks the first. Arrow keys move the box too, and with Shift resize it."),
+    h("div", {}, "Least certain now:"),
+    leastCertain,
   ];
 }
 
