@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 COLAB_PYTHON ?= $(shell python3.13 -V >/dev/null 2>&1 && echo python3.13 || echo $(PYTHON))
 NOTEBOOKS ?= notebooks/*.ipynb
+PORT ?= 8000
 REHEARSALS := tests/machines/test_rehearsals.py
 
 .PHONY: book setup test lint lab notebooks toy-models benchmarks test-colab address test-package test-notebooks
-.PHONY: test-stand-in try-gpu
+.PHONY: test-stand-in try-gpu serve
 
 book: setup
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
-	@echo "Open file://$(CURDIR)/_build/html/index.html"
+	@echo "The book is in _build/html. To read it: make serve"
+
+# From a file:// address, a browser neither downloads a notebook nor shows search excerpts.
+serve: book
+	$(BIN)/python -m http.server $(PORT) --bind 127.0.0.1 --directory _build/html
 
 setup: .venv/installed
 
@@ -57,6 +62,7 @@ notebooks: setup
 		$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
 		$(NOTEBOOKS)
+	$(BIN)/python book/detach_widgets.py $(NOTEBOOKS)
 
 toy-models: setup
 	$(BIN)/python book/train_toy_models.py

@@ -30,6 +30,8 @@ sphinx:
     notebook_outputs: book/_ext
     noise_dial: book/_ext
     claims: book/_ext
+    citations: book/_ext
+    code_lines: book/_ext
     command_help: book/_ext
     repository: book/_ext
   config:
@@ -39,9 +41,7 @@ sphinx:
     autodoc_typehints: none
     napoleon_use_ivar: true
     toc_object_entries: false
-    bibtex_reference_style: author_year
+    bibtex_reference_style: author_year_round
     html_context: { default_mode: auto }
     myst_heading_anchors: 3
     nb_merge_streams: true
-    nb_mime_priority_overrides:
-      - [html, application/vnd.jupyter.widget-view+json, null]

@@ -39,6 +39,8 @@ def choose_scripts(
     if 'class="cpo-plotly"' in context.get("body", ""):
         app.add_js_file("plotly.min.js", loading_method="defer")
         app.add_js_file("draw-plotly.js", loading_method="defer")
+    if page == "search":
+        app.add_js_file("search-excerpts.js", loading_method="defer")
     # The book has no live kernel, and Thebe's script is added twice, which is an error.
     context["script_files"][:] = [
         script
