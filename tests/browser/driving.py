@@ -35,19 +35,29 @@ def drag(page, widget, selector, steps_right, steps_down):
     page.mouse.up()
 
 
+def swipe(page, x, y, down):
+    touch = page.context.new_cdp_session(page)
+    for step in range(5):
+        kind, point = "touchMove" if step else "touchStart", {"x": x, "y": y + down * step / 4}
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+
 def check_explorer(widget, models, images, image, mode, steps):
     box = [step / 64 for step in steps]
-    answered(widget.locator(".cards"), image=image, mode=mode, box=box)
+    answered(widget.locator(".beliefs"), image=image, mode=mode, box=box)
     concept = widget.locator("select").evaluate("select => select.selectedIndex")
     plain = images[image][None]
     pair = torch.cat([plain, {"block": block, "crop": crop}[mode](plain, box)])
     reference = torch.cat([images, block(images, (0.2, 0.2, 0.6, 0.6))])
-    for card, model in zip(widget.locator(".card").all(), models.values(), strict=True):
+    cards = (widget.locator(f"{part} .card").all() for part in (".beliefs", ".doubts"))
+    for card, doubts, model in zip(*cards, models.values(), strict=True):
         low, high = uncertainty_range(model, predict(model, reference).uncertainty)
         result = predict(model, pair)
         unsure = ((result.uncertainty - low) / (high - low)).clamp(0, 1)
         wanted = [result.concept_probs[:, concept], unsure[:, concept], unsure[1].topk(3).values]
-        assert numbers(card) == pytest.approx(torch.cat(wanted).tolist(), abs=TOLERANCE)
+        shown = numbers(card) + numbers(doubts)
+        assert shown == pytest.approx(torch.cat(wanted).tolist(), abs=TOLERANCE)
     return numbers(widget.locator(".cards"))
 
 
@@ -110,5 +120,4 @@ def use_dial(widget, runs):
         assert numbers(widget.locator(".cards")) == pytest.approx(means, abs=TOLERANCE)
         wrong.append(widget.locator(".chip.wrong").count())
         dial.press("ArrowRight")
-    assert wrong == sorted(wrong)
-    assert wrong[0] == 0 < wrong[-1]
+    assert wrong == [round(24 * rate) for rate in sorted(set(runs["noise"]))]

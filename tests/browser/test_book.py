@@ -1,12 +1,15 @@
 """The rendered book works with no network."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
+from driving import swipe
 from playwright.sync_api import expect
 
-TOC = (Path(__file__).parents[2] / "_toc.yml").read_text()
+ROOT = Path(__file__).parents[2]
+TOC = (ROOT / "_toc.yml").read_text()
 PAGES = re.findall(r"(?:root|file): (\S+)", TOC)
 
 
@@ -22,6 +25,46 @@ def test_a_page_draws_its_maths_and_plots_and_fits_a_phone(page, site, name):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     starts = "all => all.map(equation => equation.getBoundingClientRect().left)"
     assert min(page.locator("div.math mjx-container").evaluate_all(starts), default=0) >= 0
+    cut_off = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText)"
+    parts = "pre, div.highlight, div.math, div.math mjx-container, #settings :has(> table)"
+    assert article.locator(parts).evaluate_all(cut_off) == []
+
+
+def test_wrapped_code_is_still_the_notebooks(page, site):
+    page.goto(f"{site}/notebooks/10_streaming.html")
+    cells = json.loads((ROOT / "notebooks/10_streaming.ipynb").read_bytes())["cells"]
+    written = ["".join(cell["source"]) + "\n" for cell in cells if cell["cell_type"] == "code"]
+    assert page.locator(".cell_input pre").all_text_contents() == written[1:]
+
+
+def test_a_swipe_that_starts_on_a_chart_scrolls_the_page(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{site}/notebooks/04_gradients_under_noise.html")
+    page.evaluate("MathJax.startup.promise")
+    chart = page.locator(".cpo-plotly .nsewdrag").first
+    chart.evaluate("chart => chart.scrollIntoView({block: 'center', behavior: 'instant'})")
+    box, before = chart.bounding_box(), page.evaluate("scrollY")
+    swipe(page, box["x"] + 100, box["y"] + 150, down=-140)
+    page.wait_for_function(f"scrollY > {before} + 60")
+
+
+def test_when_served_a_notebook_downloads_and_search_shows_plain_excerpts(page, site):
+    if site.startswith("file"):
+        pytest.skip("a browser allows neither from disk")
+    page.goto(f"{site}/notebooks/10_streaming.html")
+    page.locator(".dropdown-download-buttons button").first.click()
+    with page.expect_download() as download:
+        page.locator(".btn-download-source-button").click()
+    assert (
+        download.value.path().read_bytes() == (ROOT / "notebooks/10_streaming.ipynb").read_bytes()
+    )
+
+    page.goto(f"{site}/search.html?q=posterior")
+    expect(page.locator("#search-results")).to_contain_text("Search finished", timeout=30_000)
+    expect(page.locator("p.context").first).to_contain_text("osterior")
+    html = (ROOT / "_build/html/notebooks/05_cpo_as_inference.html").read_text(encoding="utf-8")
+    text = page.evaluate("html => Search.htmlToText(html)", html)
+    assert "A small β gives BCE" in text and "\\" not in text
 
 
 def test_two_sliders_move_a_curve_independently(page, site):

@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -40,6 +41,9 @@ def lab(browser, tmp_path):
     """The address of a JupyterLab that has the notebook open."""
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
+    chapter = nbformat.read(Path(__file__).parents[2] / "notebooks/08_interventions.ipynb", 4)
+    (stored,) = (cell for cell in chapter.cells if "cpo-desk" in str(cell.get("outputs")))
+    cells[2].outputs = stored.outputs
     nbformat.write(
         nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), "w.ipynb"
     )
@@ -67,7 +71,12 @@ def lab(browser, tmp_path):
             server.terminate()
 
 
-def test_all_three_widgets_respond(lab, page, few_birds):
+def choose(page, menu, item):
+    page.locator(".lm-MenuBar-itemLabel").get_by_text(menu, exact=True).click()
+    page.locator(".lm-Menu-itemLabel").get_by_text(item, exact=True).click()
+
+
+def test_the_widgets_before_a_run_with_a_kernel_and_after_a_restart(lab, page, few_birds):
     save_model(run(few_birds, model="cem", epochs=2).model, "cem")
     names = {}
     exec(CELLS[0], names)
@@ -78,8 +87,8 @@ def test_all_three_widgets_respond(lab, page, few_birds):
     # opens a dialog to choose one. The status bar names the kernel, and waits for its answer.
     ready = re.compile(r"Python 3.* \| Idle")
     expect(page.locator("#jp-main-statusbar")).to_contain_text(ready, timeout=120_000)
-    page.locator(".lm-MenuBar-itemLabel").get_by_text("Run", exact=True).click()
-    page.locator(".lm-Menu-itemLabel").get_by_text("Run All Cells", exact=True).click()
+    expect(page.get_by_text("Run this cell to use it.")).to_be_visible()
+    choose(page, "Run", "Run All Cells")
     widgets = page.locator(".cpo-widget")
     expect(widgets).to_have_count(3, timeout=120_000)
 
@@ -87,5 +96,14 @@ def test_all_three_widgets_respond(lab, page, few_birds):
     use_explorer(page, widgets.nth(0), models, test.inputs)
     use_desk(widgets.nth(1), models["CEM"], test)
     use_dial(widgets.nth(2), names["runs"])
+
+    choose(page, "Kernel", "Restart Kernel…")
+    page.get_by_role("button", name="Confirm Kernel Restart").click()
+    expect(page.locator("#jp-main-statusbar")).not_to_contain_text(ready)
+    expect(page.locator("#jp-main-statusbar")).to_contain_text(ready, timeout=120_000)
+    desk = widgets.nth(1)
+    desk.get_by_role("button", name="Image 1").click()
+    expect(desk.get_by_role("status")).to_contain_text("run this cell again")
+    expect(desk.locator(".verdict")).to_be_hidden()
     # JupyterLab logs errors of its own, which say nothing about the widgets.
     page.problems[:] = [problem for problem in page.problems if problem.startswith("outside")]

@@ -1,11 +1,12 @@
 """The widgets with no kernel."""
 
+import re
 from dataclasses import replace
 
 import pandas as pd
 import pytest
 import torch
-from driving import check_explorer, use_desk, use_dial, use_explorer
+from driving import check_explorer, swipe, use_desk, use_dial, use_explorer
 from playwright.sync_api import expect
 from plotly.offline import get_plotlyjs
 
@@ -46,20 +47,72 @@ def test_the_dial_on_the_home_page(page, site):
         knob.press("ArrowRight")
 
 
-def test_a_finger_drags_the_block(page, birds):
-    models, images = toy_models(), birds.inputs[:2]
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.set_content(uncertainty_explorer(models, images).html())
-    frame, step = (
-        page.locator(".frame").bounding_box(),
-        page.locator(".stage").bounding_box()["width"] / 64,
+def test_on_a_phone_a_finger_moves_even_the_smallest_block_beside_its_bars(page, site, birds):
+    page.set_viewport_size({"width": 390, "height": 660})
+    page.goto(f"{site}/notebooks/09_uncertainty.html")
+    widget = page.locator(".cpo-explorer")
+    frame, stage = widget.locator(".frame"), widget.locator(".stage")
+    for key in ["Shift+ArrowLeft", "Shift+ArrowUp"] * 9:
+        frame.press(key)
+    widget.locator(".beliefs").evaluate(
+        "e => e.scrollIntoView({block: 'end', behavior: 'instant'})"
     )
-    touch = page.context.new_cdp_session(page)
-    for kind, steps in [("touchStart", 0), ("touchMove", 6), ("touchMove", 12)]:
-        point = {"x": frame["x"] + 20, "y": frame["y"] + 20 + steps * step}
-        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
-    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
-    check_explorer(page.locator(".cpo-widget"), models, images, 0, "block", (18, 32, 26, 24))
+    assert stage.bounding_box()["y"] > 100  # Clear of the page's header.
+    box, step = frame.bounding_box(), stage.bounding_box()["width"] / 64
+    swipe(page, box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, down=12 * step)
+    check_explorer(widget, toy_models(), birds.inputs[1:60:10], 0, "block", (18, 32, 8, 8))
+    assert stage.locator("img").evaluate("picture => picture.naturalWidth") == 512
+    assert widget.locator("canvas").get_attribute("width") == "64"
+
+
+def test_a_revealed_label_is_in_sight(page, birds):
+    page.set_content(intervention_desk(toy_models()["CBM-CPO"], birds.take(slice(1))).html())
+    for _ in range(12):
+        page.get_by_role("button", name="Reveal").click()
+    expect(page.locator(".concept:has([aria-pressed=true])").nth(11)).to_be_in_viewport(ratio=0.9)
+
+
+# The script that a notebook runs, with a kernel that answers only when the test tells it to.
+SLOW_KERNEL = """async ([script, config]) => {
+    const address = URL.createObjectURL(new Blob([script], {type: "text/javascript"}));
+    const model = {get: () => config, on: (_, then) => (window.reply = then)};
+    model.send = (message) => (window.asked = message);
+    (await import(address)).default.render({model, el: document.body});
+}"""
+
+
+@pytest.mark.parametrize("make", [intervention_desk, uncertainty_explorer])
+def test_an_answer_that_the_kernel_has_not_renewed_is_marked(page, birds, make):
+    figure = make(toy_models()["CBM-CPO"], birds.take(slice(2)))
+    page.clock.install()
+    page.evaluate(SLOW_KERNEL, [figure._esm, figure.config])
+    shown, notice = page.locator(".answer").first, page.get_by_role("status")
+
+    def reply(**instead):
+        asked = page.evaluate("asked")
+        content = instead or {"answer": figure.answer(asked["question"])}
+        page.evaluate("message => reply(message)", {"view": asked["view"]} | content)
+
+    def expect_fresh():
+        expect(shown).to_be_visible()
+        expect(shown).to_have_css("opacity", "1")
+        expect(notice).to_be_empty()
+
+    reply()
+    expect_fresh()
+    page.get_by_role("button", name="Image 2").click()
+    expect(page.locator(".answer:visible")).to_have_count(0)
+    page.clock.fast_forward(2000)
+    expect(notice).to_contain_text("run this cell again")
+    reply()
+    expect_fresh()
+
+    page.get_by_role("button", name=re.compile("Reveal|Crop")).click()
+    page.clock.fast_forward(2000)
+    expect(shown).to_have_css("opacity", "0.25")
+    reply(error="ValueError: no")
+    expect(notice).to_have_text("ValueError: no")
+    expect(shown).to_have_css("opacity", "0.25")
 
 
 @pytest.fixture

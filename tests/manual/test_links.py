@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(ROOT.glob("_build/html/[bn]*/*.html"))
+PAPER = ["https://proceedings.mlr.press/v267/penaloza25a.html", "https://arxiv.org/abs/2504.18026"]
 
 
 @cache
@@ -37,6 +38,24 @@ def test_the_books_links():
         for page in PAGES
     }
     assert {name: links for name, links in found.items() if links} == {}
+
+
+@pytest.mark.skipif(not PAGES, reason="the book is not built: run `make book`")
+def test_a_citation_leads_to_its_own_entry():
+    bibliography = (ROOT / "_build/html/book/bibliography.html").read_text(encoding="utf-8")
+    entries = dict(re.findall(r'class="citation" id="(\w+)"(.*?)</div>', bibliography, re.DOTALL))
+    pages = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    links = re.findall(r'href="[^"]*bibliography.html#?(\w*)"[^>]*>([^<]*\d{4})\)?</a>', pages)
+    assert len(links) > 10
+    assert [(at, text) for at, text in links if text[-4:] not in entries.get(at, "")] == []
+    (paper,) = (entry for entry in entries.values() if "Concept Mislabeling" in entry.title())
+    assert all(f'href="{address}"' in paper for address in PAPER)
+
+
+@pytest.mark.parametrize("name", ["README.md", "book/index.md", "book/bibliography.md"])
+def test_the_way_in_links_to_the_paper(name):
+    text = (ROOT / name).read_text(encoding="utf-8")
+    assert [address for address in PAPER if f"({address})" not in text] == []
 
 
 def test_the_readmes_links():

@@ -1,0 +1,54 @@
+"""What the widgets and the progress bar do before a browser is involved."""
+
+import importlib.util
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import tqdm.auto
+import tqdm.notebook
+
+from cpo_tutorial import InputError, recorded, toy_birds
+from cpo_tutorial.recorded.checkpoints import toy_models
+from cpo_tutorial.views.diagrams import sharp_birds
+from cpo_tutorial.views.widgets import intervention_desk, noise_dial
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda runs: runs, "weights"),
+        (
+            lambda runs: runs.query("weights == 'last' and (noise > 0 or concept_weight > 1)"),
+            "concept_",
+        ),
+        (lambda runs: runs.rename(columns={"weights": "when", "beta": "b"}), "no setting"),
+        (lambda runs: pd.concat([runs, runs.assign(beta=2)]).query("weights == 'last'"), "beta"),
+    ],
+)
+def test_the_dial_takes_nothing_but_seeds_for_seeds(change, cause):
+    runs = recorded.results("cub200_map")
+    assert noise_dial(runs.query("weights == 'last'")).config["seeds"] == "3"
+    with pytest.raises(InputError, match=f"differ in {cause}"):
+        noise_dial(change(runs))
+
+
+def test_sharp_birds_are_the_test_birds():
+    rows, test = torch.tensor([29, 2]), toy_birds().test
+    for picture, pixels in zip(sharp_birds(rows), test.inputs[rows], strict=True):
+        gap = np.asarray(picture.reduce(8), float) - pixels.permute(1, 2, 0).numpy()
+        assert abs(gap).mean() < 3
+    with pytest.raises(InputError, match="each of 3 examples, not 2"):
+        intervention_desk(toy_models()["CBM-CPO"], test.inputs[:3]).with_pictures(sharp_birds(rows))
+
+
+def test_in_a_notebook_a_bar_that_stops_early_goes_away(monkeypatch):
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    monkeypatch.setattr(tqdm.auto, "tqdm", tqdm.notebook.tqdm)
+    spec = importlib.util.find_spec("cpo_tutorial.progress")
+    spec.loader.exec_module(progress := importlib.util.module_from_spec(spec))
+    with progress.progress_bar(None, "joint", True, total=10) as bar:
+        bar.update(4)
+    assert bar.container.children[1].bar_style != "danger"
+    assert bar.container.layout.visibility == "hidden"
