@@ -1,6 +1,11 @@
 format: jb-book
 root: book/index
 parts:
+  - caption: Start here
+    chapters:
+      - file: notebooks/00_build_it
+      - file: book/playground
+      - file: book/assignment
   - caption: The method
     numbered: 1
     chapters:
