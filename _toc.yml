@@ -28,6 +28,7 @@ parts:
       - file: notebooks/11_full_runs
       - file: notebooks/12_controls
       - file: notebooks/13_your_own_data
+      - file: notebooks/14_real_noise
   - caption: The verdict
     chapters:
       - file: book/scorecard
@@ -38,6 +39,7 @@ parts:
       - file: book/paper_map
       - file: book/using
       - file: book/tables
+      - file: book/audits
       - file: book/data
       - file: book/results
       - file: book/reference

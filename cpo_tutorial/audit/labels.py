@@ -90,7 +90,8 @@ class Audit:
         rate = f"Estimated flip rate: {self.flip_rate:.3f} ({span})."
         if not self.settled:
             rate = f"These labels cannot settle how many are wrong: anything from {span}."
-        careless = self.raters[self.raters["careless"]] if len(self.raters) else self.raters
+        known_raters = self.settled and len(self.raters)
+        careless = self.raters[self.raters["careless"]] if known_raters else pd.DataFrame()
         named = [f"{name!r} ({row['wrong']:.0%} wrong)" for name, row in careless[:5].iterrows()]
         known = int(self.labels.isfinite().sum())
         return (
