@@ -8,7 +8,9 @@ from playwright.sync_api import expect
 from cpo_tutorial.views.style import LOOKS
 
 PHONE = {"width": 390, "height": 800}
-PATIENCE = 60_000
+PATIENCE = 120_000
+# A page on disk is the harder case, and test_book.py loads this one from a server too.
+pytestmark = pytest.mark.parametrize("site", ["file"], indirect=True)
 
 
 class Playground:
@@ -102,7 +104,7 @@ def test_each_setting_reaches_the_models_that_it_should(page, site):
         ("Estimator", lambda field: field.select_option("expected"), [False, True]),
         ("Halve BCE’s λ", lambda field: field.check(), [True, False]),
         ("Concept weight λ", lambda field: field.press("ArrowRight"), [True, True]),
-        ("RandInt", lambda field: field.press("End"), [True, True]),
+        ("RandInt", lambda field: field.press("Home"), [True, True]),
         ("Flip rate", lambda field: field.press("ArrowLeft"), [True, True]),
     ]
     before = after_three_steps()

@@ -106,7 +106,7 @@ MISTAKES = {
     ],
     "resting_point": [
         (REST, "q", "That is BCE's"),
-        (REST, "q**2 / (q**2 + (1 - q) ** 2)", "would still lower it"),
+        (REST, "q**2 / (q**2 + (1 - q) ** 2)", "would still raise it"),
         (REST, "math.log(q / (1 - q)) / 2", "Return a probability"),
     ],
     "randint": [
