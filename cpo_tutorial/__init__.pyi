@@ -12,6 +12,9 @@ from .losses import bce_loss as bce_loss
 from .losses import cpo_loss as cpo_loss
 from .models.storage import load_model as load_model
 from .models.storage import save_model as save_model
+from .reports.comparison import compare_losses as compare_losses
+from .reports.predictions import explain as explain
+from .reports.predictions import predict_table as predict_table
 from .runs.folder import Run as Run
 from .runs.label_noise import add_noise as add_noise
 from .runs.single_run import run as run

@@ -1,40 +1,39 @@
 """Running a model over a whole split: its predictions, scores and intervention curve."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial.data.alignment import inputs_for, split_for
-from cpo_tutorial.data.dataset import Split, group_numbers
+from cpo_tutorial.data.alignment import split_for
+from cpo_tutorial.data.dataset import ConceptData, Split, group_numbers
 from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.marks import marks
 from cpo_tutorial.devices import autocast, inference_type, send
-from cpo_tutorial.errors import InputError, check_labels, check_name
+from cpo_tutorial.errors import InputError, check_labels, check_name, notice
 from cpo_tutorial.interventions import correction_turns
 from cpo_tutorial.metrics import concept_auc, concept_balanced_accuracy, task_accuracy
 from cpo_tutorial.models import ConceptModel, Prediction
+from cpo_tutorial.models.storage import as_model
 from cpo_tutorial.randomness import stream
+from cpo_tutorial.tables.listing import listed
 
 BATCH, FEATURE_BATCH = 128, 512
 
 
 def predict(
-    model: ConceptModel,
-    inputs: Tensor | np.ndarray | ImageFiles | Sequence[str | Path],
-    corrections: Tensor | None = None,
-    *,
-    precision: str = "auto",
+    model: Any, inputs: Any, corrections: Tensor | None = None, *, precision: str = "auto"
 ) -> Prediction:
     """The model's answers for any number of inputs, on the CPU.
 
     Args:
-        inputs: Paths of image files, which are cropped as the model's test images were.
-            Or uint8 images ``(n, 3, height, width)``, which are only resized. Or features
-            ``(n, width)``. An array does as well as a tensor.
+        model: A model, a run, or the folder of either.
+        inputs: Image files, folders, tables or PIL images, which are cropped as the model's
+            test images were. Or uint8 images ``(n, 3, height, width)``, which are only resized.
+            Or features ``(n, width)``, or a split. An array does as well as a tensor.
         corrections: An expert's answers, ``(n, concepts)``. NaN leaves a concept alone.
         precision: ``"bfloat16"`` is faster on processors that have it. ``"auto"`` is float32.
 
@@ -46,7 +45,8 @@ def predict(
         >>> answers.class_logits.argmax(1)
         tensor([0, 1, 2])
     """
-    inputs = inputs_for(model.architecture, inputs)
+    model = as_model(model)
+    _, inputs = listed(model.architecture, inputs)
     if corrections is not None:
         check_labels(corrections)
         if corrections.shape != (len(inputs), model.concepts):
@@ -62,12 +62,23 @@ def predict(
     return Prediction(*(torch.cat(each).float().cpu() for each in zip(*parts, strict=True)))
 
 
-def evaluate(model: ConceptModel, split: Split, *, precision: str = "auto") -> dict[str, float]:
+def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, float]:
     """The model's scores. ``corrected_accuracy`` is with every known concept corrected.
 
-    The split may come from another table: its concepts and classes are matched by name.
+    The split may come from another table: its concepts and classes are matched by name. Of a
+    whole data set, the test split is scored. It warns of images that the model trained on.
     """
-    split = split_for(model.architecture, split)
+    model, split = _paired(model, split)
+    if seen := sum(mark in model.trained_on for mark in marks(split)):
+        notice(
+            f"The model trained on {seen:,} of these {len(split):,} images, so its scores are too "
+            "high. Look for duplicates, or give the table a split column: a drawn split changes "
+            "with the order of the rows."
+        )
+    return scores(model, split, precision)
+
+
+def scores(model: ConceptModel, split: Split, precision: str) -> dict[str, float]:
     plain = predict(model, split.inputs, precision=precision)
     corrected = predict(model, split.inputs, split.concepts, precision=precision)
     logits, labels = plain.concept_logits, split.concepts
@@ -99,7 +110,8 @@ def intervention_curve(
     """
     check_name("unit of correction", by, ("group", "concept"))
     check_name("order", order, ("uncertain", "random"))
-    split, names = split_for(model.architecture, split), model.architecture.concept_names
+    model, split = _paired(model, split)
+    names = model.architecture.concept_names
     groups = group_numbers(names) if by == "group" else torch.arange(len(names))
     steps = int(groups.max()) + 1
     # One lot for each group, or large groups would tend to come first.
@@ -117,6 +129,13 @@ def intervention_curve(
                 correct[step] += (guesses == split.classes[rows]).sum()
     accuracy = correct.numpy() / len(split)
     return pd.DataFrame({"corrected": range(steps + 1), "task_accuracy": accuracy})
+
+
+def _paired(model: Any, data: Any) -> tuple[ConceptModel, Split]:
+    model, split = as_model(model), data.test if isinstance(data, ConceptData) else data
+    if not isinstance(split, Split):
+        raise InputError(f"Give a split, as in load_table(...).test, not a {type(data).__name__}.")
+    return model, split_for(model.architecture, split)
 
 
 @contextmanager

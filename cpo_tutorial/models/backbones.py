@@ -5,6 +5,7 @@ A model asks for ``"pooled"`` features ``(batch, width)``, for the last feature 
 pooled features for logits, and one with no map gives them as a 1 × 1 map.
 """
 
+from copy import deepcopy
 from difflib import get_close_matches
 from functools import cache
 from itertools import pairwise
@@ -17,6 +18,7 @@ from torch.nn.functional import interpolate
 
 from cpo_tutorial.devices import layout, on_device
 from cpo_tutorial.errors import InputError
+from cpo_tutorial.models.own import OWN, own_module
 
 SMALL_CNN = "cnn"
 PHOTO_BACKBONE = "resnet18.a1_in1k"
@@ -92,6 +94,32 @@ class TimmBackbone(Backbone):
         return self.network.forward_head(features)[:, :, None, None]
 
 
+class OwnBackbone(Backbone):
+    """A copy of a user's module, which takes pixels from 0 to 1 and gives features or a map."""
+
+    def __init__(self, name: str, image_size: int, output: str) -> None:
+        super().__init__()
+        self.network, self.image_size, self.output = deepcopy(own_module(name)), image_size, output
+        ramp = torch.arange(3 * image_size**2).byte().view(1, 3, image_size, image_size)
+        try:
+            with torch.no_grad():
+                probe = self.eval()(ramp)
+        except Exception as error:
+            raise InputError(
+                f"Your backbone must take floats {tuple(ramp.shape)}, and give (1, width) or "
+                f"(1, width, h, w). Mend it, or set image_size. It failed with: {error}"
+            ) from error
+        # Buffers are in the feature cache's key, so an edit to the module's code is noticed.
+        self.register_buffer("probe", probe, persistent=False)
+        self.width = probe.shape[1]
+        self.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.network(unit_pixels(images, self.image_size))
+        feature_map = features[:, :, None, None] if features.ndim == 2 else features
+        return feature_map if self.output == "map" else feature_map.mean((2, 3))
+
+
 class LastStage(Backbone):
     """A ResNet's last stage, which trains on the cached feature maps of the stages before it.
 
@@ -162,16 +190,32 @@ class Standardise(nn.Module):
         return (features - self.mean) * self.scale
 
 
+def build_backbone(spec: Any, output: str, pretrained: bool) -> Backbone:
+    """The backbone that an ``Architecture`` names."""
+    if spec.feature_width is not None:
+        layer = HiddenLayer(spec.backbone, spec.image_size, spec.feature_width, output)
+        if spec.standardise:
+            layer.scaling = Standardise(spec.feature_width)
+        return layer
+    if spec.backbone == SMALL_CNN:
+        return SmallCNN(spec.image_size, output)
+    if spec.backbone.startswith(OWN):
+        return OwnBackbone(spec.backbone, spec.image_size, output)
+    kind = LastStage if spec.last_stage else TimmBackbone
+    return kind(spec.backbone, spec.image_size, output, pretrained)
+
+
 @cache
-def _frozen_network(name: str, image_size: int, output: str) -> TimmBackbone:
+def _frozen_timm(name: str, image_size: int, output: str) -> Backbone:
     if output == TRUNK and "layer4" not in dict(_create(name, False, False).named_children()):
         raise InputError(f"last_stage needs a ResNet, and {name} is not one. Leave it out.")
-    return TimmBackbone(name, image_size, output, True).eval().requires_grad_(False)
+    return TimmBackbone(name, image_size, output, True)
 
 
-def frozen_network(name: str, image_size: int, output: str = POOLED) -> TimmBackbone:
-    """A pretrained network that never trains. Each is loaded once."""
-    return _frozen_network(name, image_size, output)
+def frozen_network(name: str, image_size: int, output: str = POOLED) -> Backbone:
+    """A pretrained network that never trains. Each of timm's is loaded once."""
+    build = OwnBackbone if name.startswith(OWN) else _frozen_timm
+    return build(name, image_size, output).eval().requires_grad_(False)
 
 
 def unit_pixels(images: Tensor, size: int) -> Tensor:
@@ -194,7 +238,8 @@ def timm_config(name: str) -> Any:
     import timm  # Takes seconds, and the toy birds do not need it.
 
     try:
-        config = timm.models.get_pretrained_cfg(name)
+        own = name.startswith(OWN)
+        config = timm.models.PretrainedCfg() if own else timm.models.get_pretrained_cfg(name)
     except RuntimeError:
         config = None
     if config is None:

@@ -9,18 +9,7 @@ from torch import Tensor, nn
 from cpo_tutorial.data.images import CENTRE_CROP
 from cpo_tutorial.interventions import random_corrections
 from cpo_tutorial.metrics import bernoulli_uncertainty
-from cpo_tutorial.models.backbones import (
-    GIVEN_FEATURES,
-    POOLED,
-    SMALL_CNN,
-    TRUNK,
-    Backbone,
-    HiddenLayer,
-    LastStage,
-    SmallCNN,
-    Standardise,
-    TimmBackbone,
-)
+from cpo_tutorial.models.backbones import GIVEN_FEATURES, POOLED, SMALL_CNN, TRUNK, build_backbone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,16 +92,19 @@ class ConceptModel(nn.Module):
     group_uncertainty: ClassVar[str] = "amax"
     #: Whether uncertainty runs from 0 to 1 by its definition.
     bounded_uncertainty: ClassVar[bool] = True
+    #: Whether a class's logit is a fixed number plus one term for each concept's probability.
+    additive: ClassVar[bool] = False
     #: Where the model's published settings differ from our defaults.
     usual_settings: ClassVar[dict[str, Any]] = {}
 
     class_head: nn.Module
+    trained_on: frozenset[str] = frozenset()  # The marks of its training images.
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__()
         self.architecture = spec = architecture
         self.concepts, self.classes = len(spec.concept_names), len(spec.class_names)
-        self.backbone = _build_backbone(spec, self.reads, pretrained)
+        self.backbone = build_backbone(spec, self.reads, pretrained)
 
     def encode(self, inputs: Tensor, generator: torch.Generator | None = None) -> Encoding:
         """Read the concepts from uint8 images, or from cached features."""
@@ -160,15 +152,3 @@ class ConceptModel(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
-
-
-def _build_backbone(spec: Architecture, output: str, pretrained: bool) -> Backbone:
-    if spec.feature_width is not None:
-        layer = HiddenLayer(spec.backbone, spec.image_size, spec.feature_width, output)
-        if spec.standardise:
-            layer.scaling = Standardise(spec.feature_width)
-        return layer
-    if spec.backbone == SMALL_CNN:
-        return SmallCNN(spec.image_size, output)
-    kind = LastStage if spec.last_stage else TimmBackbone
-    return kind(spec.backbone, spec.image_size, output, pretrained)

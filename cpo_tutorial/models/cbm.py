@@ -13,6 +13,8 @@ from cpo_tutorial.models.base import Architecture, ConceptModel, Encoding
 class CBM(ConceptModel):
     """Features → one logit for each concept → sigmoid → a linear map to the classes."""
 
+    additive = True
+
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__(architecture, pretrained)
         self.concept_head = nn.Linear(self.backbone.width, self.concepts)

@@ -11,6 +11,7 @@ import pandas as pd
 from cpo_tutorial.data.dataset import ConceptData, Origin, Split, inputs_identity
 from cpo_tutorial.data.features import cached_features
 from cpo_tutorial.data.images import ImageFiles, naming_unreadable
+from cpo_tutorial.data.marks import FeatureSplit
 from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.datasets import DATA_SETS
 from cpo_tutorial.devices import best_device
@@ -105,7 +106,7 @@ def prepare_inputs(
             images, frozen_network(*network), best_device(), progress, settings.precision
         )
         origin = Origin(inputs_identity(images), split.centre_crop, network)
-        return replace(split, inputs=features, origin=origin)
+        return FeatureSplit(**vars(split) | {"inputs": features, "origin": origin}, images=split)
 
     with naming_unreadable(*(split.inputs for split in data.splits.values())):
         return replace(data.map_splits(prepare), image_size=size)

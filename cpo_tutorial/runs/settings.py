@@ -16,7 +16,8 @@ from cpo_tutorial.errors import InputError, check_name, check_positive, check_pr
 from cpo_tutorial.models import MODELS, Architecture
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, PHOTO_BACKBONE, POOLED, SMALL_CNN, TRUNK
 from cpo_tutorial.models.base import ModelOptions
-from cpo_tutorial.tables.options import TABLE_OPTIONS, TableOptions
+from cpo_tutorial.models.own import OWN, adopt
+from cpo_tutorial.tables.options import TABLE_OPTIONS, TableOptions, table_options
 from cpo_tutorial.training.identity import RunIdentity
 from cpo_tutorial.training.recipe import Recipe
 
@@ -74,6 +75,7 @@ class Settings(TableOptions, ModelOptions, Recipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        table_options(**{name: getattr(self, name) for name in TABLE_OPTIONS})
         check_name("model", self.model, MODELS)
         MODELS[self.model].check_loss(self.loss)
         check_probability("The noise rate", self.noise)
@@ -92,6 +94,8 @@ class Settings(TableOptions, ModelOptions, Recipe):
             raise InputError("Only a wholly fine-tuned backbone can start without its weights.")
         if self.standardise and not self.frozen:
             raise InputError("Only a frozen backbone's features can be standardised.")
+        if self.last_stage and self.backbone.startswith(OWN):
+            raise InputError("last_stage needs one of timm's ResNets. Leave it out.")
         if self.last_stage and not self.finetune:
             raise InputError("last_stage says what to fine-tune. Add finetune, or leave it out.")
 
@@ -184,6 +188,8 @@ def checked(name: str, value: Any) -> Any:
     """A value as its setting's own type, so that 1 and 1.0 name the same run."""
     hints = _types(Settings)
     check_name("setting", name, hints)
+    if name == "backbone" and callable(value):
+        return adopt(value)
     if hints[name] == tuple[str, ...]:
         value = [value] if isinstance(value, str) else value
         if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):

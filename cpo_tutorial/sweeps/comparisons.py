@@ -76,7 +76,7 @@ def compare(runs: pd.DataFrame, rule: Rule, *, at: str | Sequence[str] = "noise"
     for method, baseline in rule.pairs:
         for name in (method, baseline):
             check_name("method", name, runs["method"].unique())
-        for place, part in runs.groupby(keys):
+        for place, part in runs.groupby(keys) if keys else [((), runs)]:
             ours, theirs = (part[part["method"] == name] for name in (method, baseline))
             head = {"method": method, "baseline": baseline, **dict(zip(keys, place, strict=True))}
             for score in rule.scores:

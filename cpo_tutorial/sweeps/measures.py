@@ -12,6 +12,8 @@ import torch
 from cpo_tutorial.audit import repair
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.evaluation import intervention_curve, predict
+from cpo_tutorial.evaluation import scores as scores_on
+from cpo_tutorial.randomness import stream
 from cpo_tutorial.runs.inputs import prepare_inputs
 from cpo_tutorial.runs.label_noise import with_noise
 from cpo_tutorial.runs.settings import DATA_SETTINGS, SETTING_NAMES, Settings
@@ -44,6 +46,15 @@ def epochs(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
     """One row: the test scores, and each epoch's loss and validation scores as JSON lists."""
     result = scored_run(source.prepared, settings, saver, _slow(source))
     return pd.DataFrame([_timeless(result.metrics) | packed_by_epoch(result.history)])
+
+
+def folds(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    """The scores on the whole test split, as fold 0, and on each tenth of it."""
+    result = scored_run(source.prepared, settings, saver, _slow(source))
+    test = result.data.test.hardened()
+    parts = torch.randperm(len(test), generator=stream(0, "folds")).tensor_split(min(10, len(test)))
+    rows = [{}, *(scores_on(result.model, test.take(part), settings.precision) for part in parts)]
+    return pd.DataFrame({"fold": n} | _timeless(result.metrics) | row for n, row in enumerate(rows))
 
 
 def both_ends(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
@@ -147,6 +158,7 @@ _OF_IMAGES = {"backbone", "finetune", "last_stage", "image_size", "precision"}
 MEASURES = {
     "scores": Measure(scores),
     "epochs": Measure(epochs),
+    "folds": Measure(folds),
     "best and last": Measure(both_ends),
     "memorisation": Measure(memorisation),
     "gradients": Measure(gradients, _RECIPE - {"batch_size", "precision"} | {"auxiliary_weight"}),

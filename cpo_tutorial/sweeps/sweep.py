@@ -57,7 +57,7 @@ def sweep(
     check_replaceable(results, tried)
     check_writable(out)
     best_device()  # One that is not there would fail every run.
-    runner = _Runner(path.parent, out.absolute() / "runs", root, download, executor, progress)
+    runner = Runner(path.parent, out.absolute() / "runs", root, download, executor, progress)
 
     # Plans that are tuned at the same point share their trials.
     trials = {digest(p.method, v): (p.method, v) for p in plans for v in p.trials}
@@ -67,11 +67,7 @@ def sweep(
         write_results([_trial_row(*trials[key], tuning[key]) for key in trials], tried)
 
     chosen = [_best(p, [tuning[digest(p.method, values)] for values in p.trials]) for p in plans]
-    ended = list(zip(plans, runner.run(study.measure, chosen), strict=True))
-    failures = {explained(end): plan for plan, end in ended[::-1] if isinstance(end, Exception)}
-    for reason, plan in reversed(failures.items()):
-        notice(f"Failed: {', '.join(f'{k}={v}' for k, v in plan.settings.items())}. {reason}")
-    return write_results([row for each in ended for row in _rows(*each, measure)], results)
+    return runner.tabulate(study.measure, plans, chosen, results)
 
 
 def _best(plan: Plan, trials: list[Outcome]) -> Values | Exception:
@@ -107,17 +103,27 @@ def _rows(plan: Plan, outcome: Outcome, measure: Measure) -> list[Values]:
 
 
 @dataclass
-class _Runner:
+class Runner:
     """Does the runs that are not on disk yet. A failure stops only its own run."""
 
     beside: Path
     folder: Path
-    root: str | Path | None
-    download: bool
-    executor: Executor | None
-    progress: bool
+    root: str | Path | None = None
+    download: bool = False
+    executor: Executor | None = None
+    progress: bool = True
+    source: Source | None = None  # If the data are loaded already.
     #: A failure is kept too, so that a failed download is tried only once.
     sources: dict[str, Source | Exception] = field(default_factory=dict)
+
+    def tabulate(
+        self, name: str, plans: list[Plan], chosen: Sequence[Values | Exception], path: Path
+    ) -> pd.DataFrame:
+        ended = list(zip(plans, self.run(name, chosen), strict=True))
+        failures = {explained(end): plan for plan, end in ended[::-1] if isinstance(end, Exception)}
+        for reason, plan in reversed(failures.items()):
+            notice(f"Failed: {', '.join(f'{k}={v}' for k, v in plan.settings.items())}. {reason}")
+        return write_results([row for each in ended for row in _rows(*each, MEASURES[name])], path)
 
     def run(self, task: str, wanted: Sequence[Values | Exception]) -> list[Outcome]:
         """An outcome for each set of settings. One that is a failure already stays so."""
@@ -138,7 +144,7 @@ class _Runner:
             return error
         key = digest([getattr(settings, name) for name in DATA_SETTINGS])
         if key not in self.sources:
-            self.sources[key] = self._load(settings)
+            self.sources[key] = self.source or self._load(settings)
         if isinstance(source := self.sources[key], Exception):
             return source
         job = Job(task, settings, source, self.folder)

@@ -11,6 +11,7 @@ from torch import Tensor
 from cpo_tutorial.data.alignment import data_for
 from cpo_tutorial.data.batches import Batch, batches
 from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.data.marks import marks
 from cpo_tutorial.devices import autocast
 from cpo_tutorial.errors import InputError, TrainingError, check_name, notice
 from cpo_tutorial.models import ConceptModel
@@ -201,6 +202,7 @@ def train_stages(
         saved = checkpoint.open(describe_fit(model, data, recipe, seed, stages, prior))
     if model.architecture.standardise:
         model.backbone.measure(data.train.inputs)
+    model.trained_on |= frozenset(marks(data.train))
     history: list[Row] = saved.notes["earlier"] if saved else []
     soft = data.train.soft_labels or data.val.soft_labels
     with seeded(seed, "dropout"):

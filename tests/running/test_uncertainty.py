@@ -108,6 +108,16 @@ def test_widgets_take_image_files_with_no_labels(models, tmp_path):
     assert desk.html() is None
 
 
+def test_widgets_take_a_run_a_list_of_models_and_a_glob(models, few_birds, tmp_path):
+    write_image(tmp_path / "mine.png", 0)
+    result = run(few_birds, epochs=1)
+    explorer = uncertainty_explorer([result, models["CBM-CPO"]], tmp_path.glob("*.png"))
+    assert [method["name"] for method in explorer.config["methods"]] == ["model 1", "model 2"]
+    assert len(explorer.config["examples"]) == 1
+    desk = intervention_desk(result, result.data.test)
+    assert desk.config["probs"] == predict(result.model, few_birds.test).concept_probs.tolist()
+
+
 def test_widgets_take_photographs_and_keep_them_out_of_the_output(real_data):
     cub = load_cub(real_data("CUB_200_2011"), classes=2, labels="percentages")
     result = run(cub, epochs=3, image_size=96)
@@ -115,14 +125,17 @@ def test_widgets_take_photographs_and_keep_them_out_of_the_output(real_data):
     (model,) = explorer.answer({"image": 2, "mode": "block", "box": [0, 0, 0.8, 0.8]})["models"]
     assert model["before"]["probs"] != model["after"]["probs"]
     assert "text/html" not in explorer._repr_mimebundle_()[0]
-    with pytest.raises(InputError, match="cached features"):
-        uncertainty_explorer(result.model, result.data.test.take(slice(3)))
+    assert uncertainty_explorer(result, result.data.test.take(slice(3))).config == explorer.config
 
 
 def test_widgets_name_what_they_cannot_show(models, few_birds):
     fewer = few_birds.without_groups(["legs"])
-    with pytest.raises(InputError, match="1 to 24 images, not 48"):
-        intervention_desk(models["CBM-CPO"], few_birds.train)
+    with pytest.warns(UserWarning, match="24 images, here spread evenly over 48"):
+        shown = intervention_desk(models["CBM-CPO"], few_birds.train).config["examples"]
+    assert len(shown) == 24 and shown[-1]["truth"] == few_birds.train.classes[-1]
+    for nothing in ([], torch.ones(2, 5)):
+        with pytest.raises(InputError, match="one image or more"):
+            intervention_desk(models["CBM-CPO"], nothing)
     with pytest.raises(InputError, match="not the model's"):
         intervention_desk(models["CBM-CPO"], replace(fewer.test, names=None))
     with pytest.raises(InputError, match="same concepts"):

@@ -1,22 +1,24 @@
 """The intervention desk."""
 
 import math
+from typing import Any
 
 import torch
 
 from cpo_tutorial.evaluation import predict
-from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.models.storage import as_model
 from cpo_tutorial.views.widgets import export
 from cpo_tutorial.views.widgets.base import Json, LiveFigure
-from cpo_tutorial.views.widgets.examples import Examples, describe
+from cpo_tutorial.views.widgets.examples import describe
 
 
-def intervention_desk(model: ConceptModel, examples: Examples) -> LiveFigure:
+def intervention_desk(model: Any, examples: Any) -> LiveFigure:
     """Play the expert: correct a model's concepts, and watch its class probabilities move.
 
     Args:
-        examples: Up to 24 images: a split, a uint8 tensor, or paths of image files.
+        model/examples: As in ``predict``. Up to 24 images are shown.
     """
+    model = as_model(model)
     images, config = describe(examples, model.architecture)
     plain = predict(model, images)
     config["probs"] = plain.concept_probs.tolist()

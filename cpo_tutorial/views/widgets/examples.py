@@ -1,39 +1,34 @@
 """The few images that a widget offers, with what is known about them."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cpo_tutorial.data.alignment import inputs_for, split_for
+from cpo_tutorial.data.alignment import split_for
 from cpo_tutorial.data.dataset import Split
-from cpo_tutorial.errors import InputError
+from cpo_tutorial.errors import InputError, notice
 from cpo_tutorial.models import Architecture
+from cpo_tutorial.tables.listing import listed
 from cpo_tutorial.views.pictures import as_pil
 from cpo_tutorial.views.plates import data_url
 
 MOST_IMAGES = 24
 
-Examples = Split | Tensor | Sequence[str | Path]
 
-
-def describe(examples: Examples, model: Architecture) -> tuple[Tensor, dict[str, Any]]:
+def describe(examples: Any, model: Architecture) -> tuple[Tensor, dict[str, Any]]:
     """The examples as uint8 images, and as the widget's script wants them."""
-    if isinstance(examples, str | Path):
-        examples = [examples]
-    if not 1 <= len(examples) <= MOST_IMAGES:
-        raise InputError(
-            f"A widget shows 1 to {MOST_IMAGES} images, not {len(examples)}. "
-            "Choose a few, as with split.take(slice(8))."
-        )
-    images = _images(examples, model)
+    _, source = listed(model, getattr(examples, "images", examples))
+    if len(source) > MOST_IMAGES:
+        notice(f"A widget shows {MOST_IMAGES} images, here spread evenly over {len(source):,}.")
+    rows = torch.linspace(0, len(source) - 1, min(len(source), MOST_IMAGES)).round().long()
+    if not len(rows) or (images := source[rows].cpu()).ndim != 4 or images.dtype != torch.uint8:
+        raise InputError("A widget needs one image or more: files, or uint8 (n, 3, height, width).")
     labels = [[math.nan] * len(model.concept_names)] * len(images)
     classes: list[int | None] = [None] * len(images)
     if isinstance(examples, Split):
-        examples = split_for(model, examples)
+        examples = split_for(model, examples.take(rows))
         labels, classes = examples.concepts.tolist(), examples.classes.tolist()
         same_concepts = len(labels[0]) == len(model.concept_names)
         if not same_concepts or examples.classes.max() >= len(model.class_names):
@@ -51,16 +46,3 @@ def describe(examples: Examples, model: Architecture) -> tuple[Tensor, dict[str,
     ]
     names = {"concepts": list(model.concept_names), "classes": list(model.class_names)}
     return images, {"examples": described, **names}
-
-
-def _images(examples: Examples, model: Architecture) -> Tensor:
-    source = examples.inputs if isinstance(examples, Split) else examples
-    if not isinstance(source, Tensor):
-        source = inputs_for(model, source)[:]
-    if source.ndim != 4 or source.shape[1] != 3 or source.dtype != torch.uint8:
-        raise InputError(
-            f"A widget needs uint8 images (n, 3, height, width), not {source.dtype} of shape "
-            f"{tuple(source.shape)}. If these are cached features, take the split from the "
-            "data set's loader, as in load_cub().test."
-        )
-    return source.cpu()

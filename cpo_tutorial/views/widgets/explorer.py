@@ -1,6 +1,7 @@
 """The uncertainty explorer (Figs. 3, 13 and 14)."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,27 +10,29 @@ from cpo_tutorial.data.augmentation import block, crop
 from cpo_tutorial.errors import InputError
 from cpo_tutorial.evaluation import predict
 from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.models.storage import as_model
 from cpo_tutorial.studies.uncertainty import uncertainty_range
 from cpo_tutorial.views.widgets import export
 from cpo_tutorial.views.widgets.base import Json, LiveFigure, methods
-from cpo_tutorial.views.widgets.examples import Examples, describe
+from cpo_tutorial.views.widgets.examples import describe
 
 CHANGES = {"block": block, "crop": crop}
 
 
-def uncertainty_explorer(
-    models: Mapping[str, ConceptModel] | ConceptModel, examples: Examples
-) -> LiveFigure:
+def uncertainty_explorer(models: Any, examples: Any) -> LiveFigure:
     """Drag a block or a crop window over an image, and watch each model's beliefs.
 
     ProbCBM's uncertainty has no upper bound. It is scaled so that its least and greatest
     values on these images, whole and with their middle blocked, are 0 and 1.
 
     Args:
-        models: One trained model, or several by name, with the same concepts.
-        examples: Up to 24 images: a split, a uint8 tensor, or paths of image files.
+        models: One model or run, or several in a list or by name, with the same concepts.
+        examples: As in ``predict``. Up to 24 images are shown.
     """
-    named = {"model": models} if isinstance(models, ConceptModel) else dict(models)
+    if isinstance(models, list | tuple):
+        models = {f"model {number}": each for number, each in enumerate(models, 1)}
+    models = models if isinstance(models, Mapping) else {"model": models}
+    named = {name: as_model(each) for name, each in models.items()}
     specs = [model.architecture for model in named.values()]
     if len({spec.concept_names for spec in specs}) != 1:
         raise InputError("Give at least one model, and only models with the same concepts.")

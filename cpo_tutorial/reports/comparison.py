@@ -1,0 +1,89 @@
+"""Should I use CPO? A sweep of both losses on a user's data, and its verdict in words."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cpo_tutorial import views
+from cpo_tutorial.errors import InputError, TrainingError
+from cpo_tutorial.files import as_path, claimed, write_files
+from cpo_tutorial.pages import render
+from cpo_tutorial.runs.inputs import Data, settle
+from cpo_tutorial.runs.settings import make_settings
+from cpo_tutorial.sweeps.comparisons import Interval, Rule, compare, tuned
+from cpo_tutorial.sweeps.experiment_file import Plan
+from cpo_tutorial.sweeps.results import check_replaceable, write_results
+from cpo_tutorial.sweeps.source import Source
+from cpo_tutorial.sweeps.sweep import Runner
+
+#: Three for each, around chapter 12's advice: CPO bears about three times BCE's λ.
+CONCEPT_WEIGHTS = {"cpo": (3, 10, 30), "bce": (1, 3, 10)}
+NO_CONCEPTS = {"model": "no_concepts", "loss": "bce", "randint": 0, "repair": False}
+
+
+def compare_losses(
+    data: Data,
+    out: str | Path,
+    *,
+    seeds: int = 5,
+    concept_weights: Sequence[float] = (),
+    root: str | Path | None = None,
+    download: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Train CPO, BCE and a model with no concepts, print a verdict, and return the differences.
+
+    Args:
+        out: A folder for ``comparison.csv``, ``comparison.html`` and the runs, which are reused.
+        concept_weights: The values of λ from which each loss and seed chooses, by validation.
+        data/root/download/progress/settings: As in ``run``.
+    """
+    if {"loss", "seed", "concept_weight"} & {*settings} or settings.get("model") == "no_concepts":
+        raise InputError("A comparison sets loss, seed and concept_weight, and adds no_concepts.")
+    if not isinstance(seeds, int) or seeds < 2:
+        raise InputError(f"An interval needs 2 seeds or more, not {seeds!r}.")
+    grids = {loss: sorted({*concept_weights} or usual) for loss, usual in CONCEPT_WEIGHTS.items()}
+    with claimed(out := as_path(out)):
+        check_replaceable(out / "comparison.csv", out / "runs.csv")
+        chosen, prepared = settle(data, settings | {"loss": "cpo"}, root, download, progress)
+        settings |= {"data": chosen.data, "backbone": chosen.backbone}
+        arms = [{"loss": loss, "concept_weight": each} for loss in grids for each in grids[loss]]
+        wanted = [settings | a | {"seed": s} for s in range(seeds) for a in [*arms, NO_CONCEPTS]]
+        plans = [Plan(make_settings(**values).method, values, [], {}) for values in wanted]
+        source = Source(chosen, None, None, prepared.identity(), progress=progress)
+        source.loaded = source.prepared = prepared
+        runner = Runner(out, out.absolute() / "runs", progress=progress, source=source)
+        runs = runner.tabulate("folds", plans, wanted, out / "runs.csv")
+        done, methods = runs[runs["error"] == ""], list(runs["method"].unique())
+        if len(done.value_counts(["method", "seed"])) < 3 * seeds:
+            raise TrainingError(f"Too many runs failed to compare. {max(runs['error'])}")
+        best = tuned(done, ["fold"])
+        found = _differences(best, *methods, len(prepared.test))
+        write_results(found.to_dict("records"), out / "comparison.csv")
+        best = best[best["fold"] == 0]
+        facts = dict(found=found, best=best, grids=grids, data=prepared, views=views)
+        text = render("comparison.txt", failed=len(runs) - len(done), **facts).decode().strip()
+        write_files({out / "comparison.html": render("comparison.html", text=text, **facts)})
+    print(text)
+    return found
+
+
+def _differences(best: pd.DataFrame, cpo: str, bce: str, plain: str, images: int) -> pd.DataFrame:
+    """Seeds share their test images, so an interval adds the spread over folds of those."""
+    rule = Rule(pairs=[(cpo, bce), (cpo, plain), (bce, plain)])
+    folds = best[best["fold"] > 0].groupby(["method", "fold"])[list(rule.scores)].mean()
+    by_fold = compare(folds.reset_index(names=["method", "seed"]), rule, at=[])
+    found = compare(best[best["fold"] == 0], rule, at=[])
+    found["from_seeds"] = found["high"] - found["difference"]
+    # Where no test image tells two models apart, three in as many others might.
+    found["from_test"] = np.fmax(by_fold["high"] - by_fold["difference"], 3 / images)
+    mean, reach = found["difference"], np.hypot(found["from_seeds"], found["from_test"])
+    found["low"], found["high"] = mean - reach, mean + reach
+    intervals = found[["difference", "low", "high", "seeds"]].to_numpy()
+    found["verdict"] = [rule.verdict(Interval(*each)) for each in intervals]
+    meant = (found["baseline"] != plain) | (found["score"] == "task_accuracy")
+    return found[meant & mean.notna()].reset_index(drop=True)

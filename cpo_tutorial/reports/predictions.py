@@ -1,0 +1,170 @@
+"""A model's answers by name, each with its reasons, as objects, a table and a page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cpo_tutorial.data.features import cached_features
+from cpo_tutorial.data.images import ImageFiles, unreadable
+from cpo_tutorial.errors import InputError, check_name, notice
+from cpo_tutorial.evaluation import batch_slices, evaluating
+from cpo_tutorial.files import as_path, check_writable, write_files
+from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.models.backbones import frozen_network
+from cpo_tutorial.models.storage import as_model
+from cpo_tutorial.pages import render, thumbnail
+from cpo_tutorial.tables.listing import listed
+from cpo_tutorial.tables.text import inert
+from cpo_tutorial.views.pictures import as_pil
+
+SHOWN = 200
+Corrections = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """Why a model chose a class for one image.
+
+    Attributes:
+        baseline: The class's ``logit`` if every concept stood at even odds.
+        concepts: By name, the ``probability`` of each, its ``part`` (what the logit would lose
+            if it stood at even odds) and its ``stake`` (how far checking it is expected to move
+            the class's probability).
+        check_first: The concept with the most at stake, if any has some.
+        exact: Whether, as in a CBM, the baseline is the same for every image and the parts
+            make up the rest of the logit.
+    """
+
+    image: str
+    class_name: str
+    probability: float
+    logit: float
+    baseline: float
+    concepts: pd.DataFrame
+    check_first: str | None
+    exact: bool
+
+    def __repr__(self) -> str:
+        return render("explanation.txt", why=self).decode().strip()
+
+
+def explain(
+    model: Any, inputs: Any, corrections: Corrections = None, **options: Any
+) -> list[Explanation]:
+    """An explanation of each answer. The arguments are those of ``predict_table``."""
+    return _explained(as_model(model), inputs, corrections, **options)[0]
+
+
+def predict_table(
+    model: Any,
+    inputs: Any,
+    corrections: Corrections = None,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> pd.DataFrame:
+    """A row for each image, with its class, that class's probability, and each concept's.
+
+    Args:
+        model/inputs: As in ``predict``. A file that cannot be read is named, and skipped.
+        corrections: An expert's answers, such as ``{"crest": 1, "beak": "cone"}``. To correct
+            only some images, name them: ``{"crest": {"a.jpg": 1}}``.
+        out: A folder for ``predictions.csv`` and ``predictions.html``.
+        options: ``progress``, and a table's ``root``, ``image_column``, ``sheet``, ``encoding``
+            and ``features``.
+    """
+    files = [as_path(out) / f"predictions.{kind}" for kind in ("html", "csv")] if out else []
+    for file in files:
+        check_writable(file.parent)
+        if file.exists() and not overwrite:
+            raise InputError(f"{file} exists. Choose another folder, or add --overwrite.")
+    found, seen, skipped = _explained(as_model(model), inputs, corrections, **options)
+    rows = [[e.image, e.class_name, e.probability, *e.concepts["probability"]] for e in found]
+    table = pd.DataFrame(rows, columns=["image", "class", "probability", *found[0].concepts.index])
+    if files:
+        doubtful = sorted(range(len(found)), key=lambda row: found[row].probability)[:SHOWN]
+        cards = [(found[n], seen.ndim == 4 and thumbnail(as_pil(seen[n]))) for n in doubtful]
+        page = render("predictions.html", cards=cards, count=len(found), skipped=skipped)
+        safe = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
+        text = safe.rename(columns=inert).to_csv(index=False, float_format="%.4f")
+        write_files(dict(zip(files, (page, text.encode()), strict=True)))
+    return table
+
+
+def _explained(
+    model: ConceptModel, given: Any, corrections: Corrections, progress: bool = True, **options: Any
+) -> tuple[list[Explanation], Tensor | ImageFiles, list[str]]:
+    """The explanations, their inputs, and why any files were skipped."""
+    spec, device, broken = model.architecture, model.device, {}
+    names, seen = listed(spec, given, **options)
+    names = [name.encode(errors="replace").decode() for name in names]
+    answers, inputs = _corrections(spec.concept_names, names, corrections), seen
+    if isinstance(seen, ImageFiles) and all(isinstance(path, Path) for path in seen.paths):
+        broken = unreadable(dict.fromkeys(seen.paths))
+        for reason in broken.values():
+            notice(f"Skipped. {reason}")
+        # A long table names an image many times.
+        kept = [*{path: n for n, path in enumerate(seen.paths) if path not in broken}.values()]
+        inputs = seen = seen.take(torch.tensor(kept, dtype=torch.long))
+        names, answers = [names[row] for row in kept], answers[kept]
+        if kept and spec.feature_width and spec.frozen_part:
+            inputs = cached_features(seen, frozen_network(*spec.frozen_part), device, progress)
+    with evaluating(model):
+        batches = ((names[rows], inputs[rows], answers[rows]) for rows in batch_slices(inputs))
+        found = [each for batch in batches for each in _reasons(model, *batch)]
+    return found, seen, [reason.encode(errors="replace").decode() for reason in broken.values()]
+
+
+def _reasons(model: ConceptModel, names: list[str], inputs: Tensor, answers: Tensor) -> Any:
+    """Each concept is moved as an expert would move it, so this serves every model."""
+    spec, answers = model.architecture, answers.to(model.device)
+    encoding = model.encode(inputs.to(model.device))
+    probs = encoding.logits.sigmoid().where(answers.isnan(), answers)
+    chosen = model.classify(encoding, answers).argmax(1, keepdim=True)
+
+    def given(corrections: Tensor) -> Tensor:
+        """The chosen class's logit and probability, ``(2, batch, 1)``."""
+        logits = model.classify(encoding, corrections)
+        return torch.stack([logits.gather(1, chosen), logits.softmax(1).gather(1, chosen)])
+
+    now, even = given(answers), given(torch.full_like(answers, 0.5))
+    each = torch.eye(model.concepts, dtype=torch.bool, device=model.device)
+    no, unsure, yes = (
+        torch.cat([given(answers.masked_fill(one, value)) for one in each], 2) - now
+        for value in (0, 0.5, 1)
+    )
+    stakes = probs * yes[1].abs() + (1 - probs) * no[1].abs()
+    tables = torch.stack([probs, -unsure[0], stakes], 2).cpu().numpy()
+    numbers, index = torch.cat([now[1], now[0], even[0]], 1).tolist(), pd.Index(spec.concept_names)
+    for name, number, scores, table in zip(
+        names, chosen[:, 0].tolist(), numbers, tables, strict=True
+    ):
+        concepts = pd.DataFrame(table, index, ["probability", "part", "stake"])
+        first = index[table[:, 2].argmax()] if table[:, 2].any() else None
+        yield Explanation(name, spec.class_names[number], *scores, concepts, first, model.additive)
+
+
+def _corrections(concepts: tuple[str, ...], images: list[str], given: Corrections) -> Tensor:
+    if not isinstance(given, Mapping | None):
+        raise InputError('Give corrections by name, as in {"crest": 1}. predict takes a tensor.')
+    answers = torch.full((len(images), len(concepts)), torch.nan)
+    for name, values in (given or {}).items():
+        by_image = values.items() if isinstance(values, Mapping) else [(None, values)]
+        for image, value in by_image:
+            check_name("image", str(image), [str(image)] if image is None else images)
+            rows = torch.tensor([image is None or str(image) == each for each in images])
+            concept, group = name, [c.startswith(f"{name}::") for c in concepts]
+            if isinstance(value, str) and any(group):
+                concept, value = f"{name}::{value}", 1
+                answers[rows[:, None] & torch.tensor(group)] = 0
+            check_name("concept", concept, concepts)
+            if value not in (0, 1):
+                raise InputError(f"The correction of {name!r} must be 0 or 1, not {value!r}.")
+            answers[rows, concepts.index(concept)] = float(value)
+    return answers
