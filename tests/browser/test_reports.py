@@ -1,0 +1,49 @@
+"""The pages of ``compare`` and ``predict``: offline, on a phone, in the dark, with odd names."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from cpo_tutorial import compare_losses, predict_table
+from cpo_tutorial.models import Architecture, build_model
+
+MARKUP = '<img src=x onerror="document.title=1"><b id=odd>{{ 7*7 }}&amp;'
+LONG = "w" * 120
+
+
+def opened(page, path):
+    page.context.set_offline(True)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    page.goto(Path(path).absolute().as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.evaluate("getComputedStyle(document.body).color") == "rgb(255, 255, 255)"
+    assert page.locator("#odd, script").count() == 0
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth && image.alt)")
+    return page.inner_text("body")
+
+
+def test_the_predictions_page(page):
+    concepts = tuple(f"{MARKUP}{LONG}{n}" for n in range(4))
+    model = build_model(Architecture("cbm", concepts, (f"a {MARKUP}", f"b {MARKUP}")))
+    model.concept_head.bias.data += 3
+    Image.new("RGB", (70, 50), "teal").save(name := f"{MARKUP}{LONG}.png")
+    with pytest.warns(UserWarning, match="Skipped"):
+        table = predict_table(model, [name, f"gone {MARKUP}.png"], out="out")
+    text = opened(page, "out/predictions.html")
+    assert name in text and table["class"][0] in text and f"Check first: {MARKUP}" in text
+    assert f"gone {MARKUP}" in page.text_content("details")
+    assert page.locator("img").count() == 1
+    cells = page.locator("td:last-child").all_inner_texts()
+    *parts, logit = (float(cell.replace("−", "-")) for cell in cells)
+    assert len(parts) > 1 and sum(parts) == pytest.approx(logit, abs=0.04)
+
+
+def test_the_comparison_page(page, features):
+    data = replace(features, name=MARKUP + LONG)
+    found = compare_losses(data, "out", seeds=2, epochs=1, concept_weights=[3])
+    text = opened(page, "out/comparison.html")
+    assert data.name in text and f"{found['high'][0]:.3f}" in text and "understate" in text
+    assert page.locator("img").count() == 2
