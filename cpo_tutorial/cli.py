@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,8 @@ SCORES = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(f"note: {message}", file=sys.stderr)
+        once = cache(lambda text: print(f"note: {text}", file=sys.stderr))
+        warnings.showwarning = lambda message, *_: once(str(message))
         try:
             with _using(arguments.device):
                 return arguments.command(arguments)

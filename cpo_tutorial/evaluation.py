@@ -71,8 +71,8 @@ def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, 
     model, split = _paired(model, split)
     if seen := sum(mark in model.trained_on for mark in marks(split)):
         notice(
-            f"The model trained on {seen:,} of these {len(split):,} images, so its scores are too "
-            "high. Look for duplicates, or give the table a split column: a drawn split changes "
+            f"The model trained on {seen:,} of these {len(split):,} images, which flatters its "
+            "scores. Look for duplicates, or give the table a split column: a drawn split changes "
             "with the order of the rows."
         )
     return scores(model, split, precision)

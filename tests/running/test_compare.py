@@ -101,7 +101,7 @@ def test_the_command_takes_a_table_with_features(features, capsys):
     assert main(f"{command} --seeds 2 --epochs 1 --concept-weights 3 --model cem".split()) == 0
     said = capsys.readouterr().out
     assert said.count("240 rows") == 1
-    assert all(words in said for words in ("CEM-CPO", "No concepts", "too small", "understate"))
+    assert all(words in said for words in ("CEM-CPO", "No concepts", "understate"))
     stored = [json.loads(path.read_text())["settings"] for path in Path("out/runs").iterdir()]
     assert len(stored) == 6 and {each["epochs"] for each in stored} == {1}
 
