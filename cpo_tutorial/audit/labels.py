@@ -28,6 +28,7 @@ from cpo_tutorial.losses import check_flip_rate
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE, SMALL_CNN
 
 LEAST_ROWS = 2 * FOLDS
+SURE = 0.9
 #: What a rate can rest on, and how a report says so.
 GROUNDS = {
     "evidence": "It takes errors for random flips. A true exception that its image does not "
@@ -164,6 +165,8 @@ def audit_split(
     if grounds == "evidence":
         most = least.maximum(against)
         grounds = "nothing" if most.sum() > 1.5 * least.sum() + counts.sum() / 500 else grounds
+    if grounds == "evidence":  # Middling evidence tends to overstate the rate.
+        least = p_wrong.float().masked_fill_(p_wrong < SURE, 0).nansum(0)
     if stated_rate is not None:
         p_wrong = at_rate(evidence if grounds == "nothing" else odds, stated_rate)
         grounds, least, most = "stated", *[p_wrong.nansum(0)] * 2

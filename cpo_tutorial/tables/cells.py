@@ -147,10 +147,11 @@ def _choose(readings: dict[str, Iterator[Row]], needed: Sequence[str]) -> Iterat
     widest = max(chain([[]], *heads.values()), key=lambda row: sum(map(bool, row)))
     if not any(widest):
         raise faults[0] if faults else InputError("The table is empty.")
+    flags = " and ".join(["--image-column", "--class-column"][: len(needed)])
     raise InputError(
         f"None of the first {HEADER_WITHIN} rows names {' and '.join(map(repr, needed))}. "
-        f"The fullest begins {[cell[:30] for cell in widest[:6]]}. Rename the columns, or give "
-        "their names with --image-column and --class-column."
+        f"The fullest begins {[cell[:30] for cell in widest[:6]]}. Rename the columns"
+        + ("." if "truth" in needed else f", or give their names with {flags}.")
     )
 
 

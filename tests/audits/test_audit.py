@@ -68,6 +68,13 @@ def test_clean_columns_are_left_alone_beside_dirty_ones(dirty):
     assert found.concepts["wrong"].tolist() == pytest.approx(rates, rel=0.25, abs=0.002)
 
 
+def test_the_range_reaches_the_truth_where_weak_evidence_overstates_the_rate():
+    features, truth, classes, lots = made_up(0.2, 0.7)
+    labels = flip_labels(truth, 0.3, generator=lots)
+    least, most = audit_labels(features, labels, classes).rate_range
+    assert 0.05 < least < share_wrong(labels, truth) < most
+
+
 def test_a_few_flips_in_a_small_table_are_named_with_confidence():
     features, truth, classes, lots = made_up(0, 0, rows=80)
     planted = torch.randperm(truth.numel(), generator=lots)[:15]
