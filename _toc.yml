@@ -40,6 +40,7 @@ parts:
       - file: book/using
       - file: book/tables
       - file: book/audits
+      - file: book/recipes
       - file: book/data
       - file: book/results
       - file: book/reference

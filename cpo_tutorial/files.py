@@ -21,7 +21,7 @@ from cpo_tutorial.errors import InputError
 FORMAT_VERSION = 1
 
 
-def as_path(path: str | Path) -> Path:
+def as_path(path: str | os.PathLike[str]) -> Path:
     """Every path that a user gives comes through here, so that all of them take ``~``."""
     return Path(os.path.expanduser(path))  # noqa: PTH111  Path's own raises for "~draft".
 

@@ -57,7 +57,7 @@ def write_audit(
     for name, rates in ("concepts", audit.concepts), ("raters", audit.raters):
         summary[name] = rates.astype(object).where(rates.notna(), None).to_dict("index")
     columns = _repaired_columns(table, audit, out)
-    contents = (
+    contents: tuple[Iterable[bytes] | bytes, ...] = (
         _in_parts(ranked),
         _as_csv(list(columns), zip(*columns.values(), strict=True)),
         _as_csv(["image", "concept", "label", "truth"], answered + open_),

@@ -62,18 +62,19 @@ def compare_losses(
         if len(done.value_counts(["method", "seed"])) < 3 * seeds:
             raise TrainingError(f"Too many runs failed to compare. {max(runs['error'])}")
         best = tuned(done, ["fold"])
-        found = _differences(best, *methods, len(prepared.test))
+        found = _differences(best, methods, len(prepared.test))
         write_results(found.to_dict("records"), out / "comparison.csv")
         best = best[best["fold"] == 0]
-        facts = dict(found=found, best=best, grids=grids, data=prepared, views=views)
+        facts: dict[str, Any] = dict(found=found, best=best, grids=grids, data=prepared, views=views)
         text = render("comparison.txt", failed=len(runs) - len(done), **facts).decode().strip()
         write_files({out / "comparison.html": render("comparison.html", text=text, **facts)})
     print(text)
     return found
 
 
-def _differences(best: pd.DataFrame, cpo: str, bce: str, plain: str, images: int) -> pd.DataFrame:
+def _differences(best: pd.DataFrame, methods: list[str], images: int) -> pd.DataFrame:
     """Seeds share their test images, so an interval adds the spread over folds of those."""
+    cpo, bce, plain = methods
     rule = Rule(pairs=[(cpo, bce), (cpo, plain), (bce, plain)])
     folds = best[best["fold"] > 0].groupby(["method", "fold"])[list(rule.scores)].mean()
     by_fold = compare(folds.reset_index(names=["method", "seed"]), rule, at=[])

@@ -1,6 +1,6 @@
 """A model's answers by name, each with its reasons, as objects, a table and a page."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -121,7 +121,9 @@ def _explained(
     return found, seen, [reason.encode(errors="replace").decode() for reason in broken.values()]
 
 
-def _reasons(model: ConceptModel, names: list[str], inputs: Tensor, answers: Tensor) -> Any:
+def _reasons(
+    model: ConceptModel, names: list[str], inputs: Tensor, answers: Tensor
+) -> Iterator[Explanation]:
     """Each concept is moved as an expert would move it, so this serves every model."""
     spec, answers = model.architecture, answers.to(model.device)
     encoding = model.encode(inputs.to(model.device))
@@ -142,12 +144,11 @@ def _reasons(model: ConceptModel, names: list[str], inputs: Tensor, answers: Ten
     stakes = probs * yes[1].abs() + (1 - probs) * no[1].abs()
     tables = torch.stack([probs, -unsure[0], stakes], 2).cpu().numpy()
     numbers, index = torch.cat([now[1], now[0], even[0]], 1).tolist(), pd.Index(spec.concept_names)
-    for name, number, scores, table in zip(
-        names, chosen[:, 0].tolist(), numbers, tables, strict=True
-    ):
+    classes = [spec.class_names[number] for number in chosen[:, 0].tolist()]
+    for name, kind, (prob, logit, base), table in zip(names, classes, numbers, tables, strict=True):
         concepts = pd.DataFrame(table, index, ["probability", "part", "stake"])
         first = index[table[:, 2].argmax()] if table[:, 2].any() else None
-        yield Explanation(name, spec.class_names[number], *scores, concepts, first, model.additive)
+        yield Explanation(name, kind, prob, logit, base, concepts, first, model.additive)
 
 
 def _corrections(concepts: tuple[str, ...], images: list[str], given: Corrections) -> Tensor:

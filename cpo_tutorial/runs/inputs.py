@@ -106,7 +106,7 @@ def prepare_inputs(
             images, frozen_network(*network), best_device(), progress, settings.precision
         )
         origin = Origin(inputs_identity(images), split.centre_crop, network)
-        return FeatureSplit(**vars(split) | {"inputs": features, "origin": origin}, images=split)
+        return FeatureSplit(**vars(replace(split, inputs=features, origin=origin)), images=split)
 
     with naming_unreadable(*(split.inputs for split in data.splits.values())):
         return replace(data.map_splits(prepare), image_size=size)

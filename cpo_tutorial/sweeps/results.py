@@ -25,7 +25,7 @@ def check_replaceable(*paths: Path) -> None:
             )
 
 
-def write_results(rows: list[dict[str, Any]], path: Path) -> pd.DataFrame:
+def write_results(rows: list[dict[Any, Any]], path: Path) -> pd.DataFrame:
     """Write and return a table. An earlier one with rows that this one lacks is kept beside it."""
     table = _versioned(rows)
     safe = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)

@@ -71,7 +71,7 @@ def _named(given: Any, root: str | Path | None, how: TableOptions) -> Iterator[t
         folder, wanted = images_folder(given, root), how.image_column
         with suppress(OSError, ValueError, TypeError, LookupError):  # One column has no separator.
             lone = pd.read_csv(given, dtype=str, sep="\t", encoding=how.encoding)  # type: ignore
-            given = lone if [*map(key, lone)] == [key(wanted)] else given
+            given = lone if [*map(key, lone.columns)] == [key(wanted)] else given
         try:
             cells = read_cells(given, [wanted], how)
         except InputError as error:
