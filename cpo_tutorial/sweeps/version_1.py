@@ -17,7 +17,7 @@ NAMES = """
 def first_name(task: str, settings: Settings, data_identity: str) -> str:
     """Empty if version 1 could not make this run, or made it wrongly."""
     known = {name: getattr(settings, name) for name in NAMES.split()}
-    if Settings(**known) != settings:
+    if Settings(**known) != settings or settings.repair or task == "audit":  # It audited otherwise.
         return ""
     if task == "gradients":  # It measured a plain CBM under uniform flips, whatever was asked.
         plain = asdict(make_settings(data=settings.data, backbone=settings.backbone))
