@@ -165,7 +165,7 @@ def audit_split(
     if grounds == "evidence":
         most = least.maximum(against)
         grounds = "nothing" if most.sum() > 1.5 * least.sum() + counts.sum() / 500 else grounds
-    if grounds == "evidence":  # Middling evidence tends to overstate the rate.
+        # Middling evidence tends to overstate the rate.
         least = p_wrong.float().masked_fill_(p_wrong < SURE, 0).nansum(0)
     if stated_rate is not None:
         p_wrong = at_rate(evidence if grounds == "nothing" else odds, stated_rate)

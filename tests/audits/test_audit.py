@@ -70,9 +70,19 @@ def test_clean_columns_are_left_alone_beside_dirty_ones(dirty):
 
 def test_the_range_reaches_the_truth_where_weak_evidence_overstates_the_rate():
     features, truth, classes, lots = made_up(0.2, 0.7)
-    labels = flip_labels(truth, 0.3, generator=lots)
-    least, most = audit_labels(features, labels, classes).rate_range
-    assert 0.05 < least < share_wrong(labels, truth) < most
+    labels = flip_labels(truth, 0.1, generator=lots)
+    found = audit_labels(features, labels, classes)
+    assert 0 < found.rate_range[0] < share_wrong(labels, truth) < found.flip_rate
+
+
+def test_exceptions_that_no_image_shows_pass_for_flips_until_a_review():
+    features, truth, classes, lots = made_up(0.2, 0)
+    labels = flip_labels(truth, 0.1, generator=lots)
+    wrong, found = share_wrong(labels, truth), audit_labels(features, labels, classes)
+    assert found.flip_rate > 2 * wrong and "exception" in str(found)
+    reviewed = truth.where(torch.rand(truth.shape, generator=lots) < 0.03, torch.nan)
+    least, most = audit_labels(features, labels, classes, reviewed=reviewed).rate_range
+    assert least < wrong < most < found.flip_rate
 
 
 def test_a_few_flips_in_a_small_table_are_named_with_confidence():

@@ -29,7 +29,7 @@ def network(monkeypatch):
     frozen = TimmBackbone("test_resnet", 32, "pooled", pretrained=False).eval()
     frozen.seen = []
     frozen.register_forward_hook(lambda _, inputs, output: frozen.seen.extend(output))
-    monkeypatch.setattr("cpo_tutorial.models.backbones._frozen_network", lambda *_: frozen)
+    monkeypatch.setattr("cpo_tutorial.models.backbones._frozen_timm", lambda *_: frozen)
     return frozen
 
 

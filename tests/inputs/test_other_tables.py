@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
 
 from cpo_tutorial import (
     InputError,
@@ -96,10 +95,9 @@ def test_arrays_are_predicted_as_tensors_are(model, birds):
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [
-        (Image.new("RGB", (8, 8)), "not Image objects"),
         ([np.zeros((8, 8, 3))], "not ndarray objects"),
         (["absent.png"], "no image file at absent.png"),
-        (".", "is a folder"),
+        ([], "no inputs to predict"),
     ],
 )
 def test_other_inputs_are_refused_with_the_cause(model, inputs, cause):

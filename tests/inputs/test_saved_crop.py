@@ -15,7 +15,7 @@ from cpo_tutorial.views.widgets import intervention_desk
 @pytest.mark.parametrize(("kind", "crop"), [("tensors", 1), ("framed", 1), ("photos", 0.875)])
 def test_files_get_the_answers_of_the_test_split(few_birds, monkeypatch, backbone, kind, crop):
     frozen = TimmBackbone("test_resnet", 64, "pooled", pretrained=False).eval()
-    monkeypatch.setattr("cpo_tutorial.models.backbones._frozen_network", lambda *_: frozen)
+    monkeypatch.setattr("cpo_tutorial.models.backbones._frozen_timm", lambda *_: frozen)
     files = {name: save_images(split.inputs, name) for name, split in few_birds.splits.items()}
     data = few_birds
     if kind != "tensors":

@@ -32,7 +32,7 @@ def random_resnets(monkeypatch):
     create = backbones._create
     monkeypatch.setattr(backbones, "_create", lambda name, _, *a, **k: create(name, False, *a, **k))
     yield
-    backbones._frozen_network.cache_clear()
+    backbones._frozen_timm.cache_clear()
 
 
 def assert_agrees_with_the_cpu(model, folder, inputs):
@@ -81,7 +81,7 @@ def test_a_run_learns_resumes_and_loads_on_the_cpu(gpu, monkeypatch):
 BACKBONES = {
     "cnn": {},
     "fine-tuned": TINY,
-    "frozen": {"backbone": "test_resnet", "image_size": 32},
+    "frozen": {"backbone": "test_resnet", "image_size": 32, "standardise": True},
     "last stage": {
         "backbone": "test_resnet",
         "finetune": True,

@@ -18,8 +18,9 @@ def upward_imports(layer, source):
         if isinstance(node, ast.Import | ast.ImportFrom):
             start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for package, *parts in (f"{start}{each.name}".split(".") for each in node.names):
-                if package == "cpo_tutorial" and DEPTH.get(parts[0], -1) < DEPTH[layer]:
-                    yield parts[0]
+                target = parts[0] if parts else "cli"  # The whole package is for the top layer.
+                if package == "cpo_tutorial" and DEPTH.get(target, -1) < DEPTH[layer]:
+                    yield target
 
 
 def test_no_module_imports_from_a_layer_above_it():
