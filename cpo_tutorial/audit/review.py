@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cpo_tutorial.errors import notice
 from cpo_tutorial.randomness import stream
 
 QUESTIONS = 200
@@ -35,6 +36,11 @@ def calibrate(
         wrong: 1 or 0 where a label was checked, and NaN elsewhere.
     """
     checked, open_ = wrong.isfinite(), p_wrong.isfinite() & wrong.isnan()
+    if checked.sum() >= 10 and wrong[checked].all():
+        notice(
+            "The review confirms no label, so the rate may come out far too high. Answer the "
+            "random questions too, and fill in the truth even where the label was right."
+        )
     offset = p_wrong.logit(1e-6).float()
     clues = [torch.ones(()).expand_as(offset), offset / 4, *clues]
     precision = torch.diag(torch.tensor([0.25] + [1.0] * (len(clues) - 1)))

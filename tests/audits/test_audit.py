@@ -129,6 +129,12 @@ def test_a_review_settles_the_rate_and_calibrates_the_rest():
         assert found.p_wrong[part].mean() == pytest.approx(observed, abs=0.08)
 
 
+def test_a_review_that_lists_only_mistakes_is_warned_of():
+    features, truth, labels, classes = graded()
+    with pytest.warns(UserWarning, match="confirms no label"):
+        audit_labels(features, labels, classes, reviewed=truth.where(truth != labels, torch.nan))
+
+
 def test_a_stated_rate_is_met():
     features, truth, labels, classes = graded()
     found = audit_labels(features, labels, classes, flip_rate=0.26)

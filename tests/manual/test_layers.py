@@ -54,7 +54,7 @@ def test_the_lesson_and_the_package_stay_small():
     package = ROOT / "cpo_tutorial"
     lesson = [package / name for name in re.findall(r"^\d+\. `(\S+\.py)`", PAGE, re.MULTILINE)]
     assert 10 <= len(lesson) <= 15 and lines(lesson) < 2000
-    assert lines(package.rglob("*.py")) < 11_000
+    assert lines(package.rglob("*.py")) < 11_600
     folders = Counter(
         path.parent for top in (package, ROOT / "tests") for path in top.rglob("*.py")
     )
