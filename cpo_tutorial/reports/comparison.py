@@ -65,7 +65,8 @@ def compare_losses(
         found = _differences(best, methods, len(prepared.test))
         write_results(found.to_dict("records"), out / "comparison.csv")
         best = best[best["fold"] == 0]
-        facts: dict[str, Any] = dict(found=found, best=best, grids=grids, data=prepared, views=views)
+        facts: dict[str, Any] = {"found": found, "best": best, "grids": grids}
+        facts |= {"data": prepared, "views": views}
         text = render("comparison.txt", failed=len(runs) - len(done), **facts).decode().strip()
         write_files({out / "comparison.html": render("comparison.html", text=text, **facts)})
     print(text)
