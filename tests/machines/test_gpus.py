@@ -29,6 +29,7 @@ on_any = pytest.mark.parametrize("gpu", ["t4", "old_mac", "real_cuda", "real_mps
 
 @pytest.fixture
 def random_resnets(monkeypatch):
+    torch.manual_seed(0)  # A frozen network is built outside a run's own random streams.
     create = backbones._create
     monkeypatch.setattr(backbones, "_create", lambda name, _, *a, **k: create(name, False, *a, **k))
     yield

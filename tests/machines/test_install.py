@@ -40,6 +40,7 @@ def test_an_installed_copy_trains_and_has_the_recorded_results(route, tmp_path):
         "from cpo_tutorial import recorded as r, views; r.results('cub_default'); print(r.FOLDER)"
     )
     assert call(sys.executable, "-c", code, env=environment).startswith(str(site))
-    train = ["train", "--epochs", "2", "--out", "out", "--quiet"]
-    call(site / "bin" / "cpo-tutorial", *train, env=environment)
-    assert json.loads(Path("out/metrics.json").read_text())["concept_auc"] > 0.7
+    if route == "wheel":  # pip builds the same wheel by the other routes.
+        train = ["train", "--epochs", "2", "--out", "out", "--quiet"]
+        call(site / "bin" / "cpo-tutorial", *train, env=environment)
+        assert json.loads(Path("out/metrics.json").read_text())["concept_auc"] > 0.7

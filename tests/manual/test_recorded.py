@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -14,13 +15,15 @@ TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()
 
 
 def matching(table, values):
+    keep = np.ones(len(table), dtype=bool)
     for name, value in values.items():
         if name not in table:  # The setting was added after the table was recorded.
             assert value == getattr(Settings, name), name
             continue
         value = ", ".join(value) if isinstance(value, tuple) else value
-        table = table[table[name].isna() if value in (None, "") else table[name] == value]
-    return table
+        column = table[name].to_numpy()
+        keep &= pd.isna(column) if value in (None, "") else column == value
+    return table[keep]
 
 
 @pytest.mark.parametrize("name", NAMES)
