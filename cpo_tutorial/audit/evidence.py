@@ -55,11 +55,25 @@ def evidence_inputs(
 
 def class_votes(labels: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Among the class's *other* labels for a concept: yeses less noes, and how many."""
-    signs = (2 * labels - 1).nan_to_num()
-    empty = labels.new_zeros(int(classes.max()) + 1, labels.shape[1])
-    known = 1 - labels.isnan().float()
-    lead, count = (empty.index_add(0, classes, v)[classes].sub_(v) for v in (signs, known))
-    return lead, count
+    return Votes(labels, classes)[:]
+
+
+class Votes:
+    """``class_votes`` for the rows asked for, so that a large audit need not hold them all."""
+
+    def __init__(self, labels: Tensor, classes: Tensor) -> None:
+        self.labels, self.classes = labels, classes
+        self.totals = labels.new_zeros(2, int(classes.max()) + 1, labels.shape[1])
+        for rows in torch.arange(len(labels)).split(ROWS_AT_ONCE):
+            self.totals.index_add_(1, classes[rows], self._own(rows))
+
+    def _own(self, rows: Tensor | slice) -> Tensor:
+        labels = self.labels[rows]
+        return torch.stack([(2 * labels - 1).nan_to_num(), 1 - labels.isnan().float()])
+
+    def __getitem__(self, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
+        lead, count = self.totals[:, self.classes[rows]].sub_(self._own(rows))
+        return lead, count
 
 
 def from_features(features: Tensor, labels: Tensor, classes: Tensor) -> list[Tensor]:
@@ -68,12 +82,11 @@ def from_features(features: Tensor, labels: Tensor, classes: Tensor) -> list[Ten
     Least squares suits flipped labels, whose mean is the true label's, shrunk. It also gives
     each image's answer with that image left out, for the price of one fit.
     """
-    lead, count = class_votes(labels, classes)
-    usual = 2 * labels.nanmean(0).nan_to_num(0.5) - 1
+    votes, usual = Votes(labels, classes), 2 * labels.nanmean(0).nan_to_num(0.5) - 1
 
     def targets(rows: Tensor) -> Tensor:
-        signs = 2 * labels[rows] - 1
-        return torch.cat([signs - usual, signs - (lead[rows] + usual) / (count[rows] + 1)], 1)
+        signs, (lead, count) = 2 * labels[rows] - 1, votes[rows]
+        return torch.cat([signs - usual, signs - (lead + usual) / (count + 1)], 1)
 
     plain, departure = _left_out(_kernel_map(features), targets, len(labels)).chunk(2, 1)
     return [plain.add_(usual), departure]

@@ -12,6 +12,7 @@ from torch import Tensor
 from cpo_tutorial.audit.evidence import (
     CNN_SIZE,
     FOLDS,
+    Votes,
     class_votes,
     evidence_inputs,
     from_features,
@@ -144,7 +145,8 @@ def audit_split(
 ) -> Audit:
     """The audit of features or, through small CNNs, of images."""
     answers = split.answers or Answers.of(split.hardened().concepts)
-    labels = hardened(leaning(answers)) if labels is None else labels
+    if labels is None:
+        labels = hardened(leaning(answers)) if split.answers else answers.shares
     check_request(labels, reviewed, stated_rate, class_determines)
     evidence, odds = (
         by_class(answers, split.classes)
@@ -178,15 +180,16 @@ def audit_split(
     if grounds in ("evidence", "nothing"):
         # Of what flips do not explain, we cannot say whether the label or the evidence errs.
         unexplained = 1 if grounds == "nothing" else (1 - least / most).nan_to_num()
-        p_wrong.clamp_(min=evidence.sigmoid().mul_(unexplained / 2))
+        for chance, clue in zip(p_wrong.split(1024), evidence.split(1024), strict=True):
+            chance.clamp_(min=clue.sigmoid().mul_(unexplained / 2))
     if reviewed is not None:
         clues = _clues(answers, split.classes, labels, evidence)
         p_wrong, span = calibrate(p_wrong, clues, (reviewed - labels).abs())
         grounds, shown, most = "review", p_wrong.float(), p_wrong.nansum(0)
     rate, truth = float(shown.nansum() / counts.sum()), shown.sub_(labels).abs_()
     del evidence
-    repaired = (p_wrong > 0.5).float().sub_(labels).abs_()
     concepts = _rates(labels, truth, lambda each: each.nansum(0))
+    repaired = (p_wrong > 0.5).float().sub_(labels).abs_()
     return Audit(
         flip_rate=rate,
         disagreement=float(against.sum() / counts.sum()),
@@ -209,7 +212,7 @@ def _by_evidence(split: Split, answers: Answers, progress: bool) -> tuple[Tensor
         seen = from_features(
             features.mean((2, 3)) if features.ndim == 4 else features, shares, classes
         )
-    return weigh(answers, Scales(*class_votes(shares, classes), seen), classes)
+    return weigh(answers, Scales(Votes(shares, classes), seen), classes)
 
 
 def _clues(answers: Answers, classes: Tensor, labels: Tensor, evidence: Tensor) -> list[Tensor]:

@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from torch import Tensor, nn
 from torch.nn.functional import embedding, logsigmoid, softplus
 
-from cpo_tutorial.audit.evidence import class_votes
+from cpo_tutorial.audit.evidence import Votes, class_votes
 from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.randomness import stream
 
@@ -75,20 +75,21 @@ class Mistakes(nn.Module):
 class Scales(nn.Module):
     """The logit of π. Concepts share their weights until their own labels say otherwise."""
 
-    def __init__(self, lead: Tensor, count: Tensor, image_evidence: list[Tensor]) -> None:
+    def __init__(self, votes: Votes, image_evidence: list[Tensor]) -> None:
         super().__init__()
-        self.lead, self.count, self.image_evidence = lead, count, image_evidence
-        self.most_votes, sources = count.max().clamp(min=1), len(image_evidence) + 1
+        self.votes, self.image_evidence, self.shape = votes, image_evidence, votes.labels.shape
+        most = _in_batches(lambda rows: votes[rows][1], self.shape).max()
+        self.most_votes, sources = most.clamp(min=1), len(image_evidence) + 1
         self.shared = nn.Parameter(torch.ones(sources, 1))
-        self.own = nn.Parameter(torch.zeros(sources, lead.shape[1]))
+        self.own = nn.Parameter(torch.zeros(sources, self.shape[1]))
         self.doubt = nn.Parameter(torch.ones(()))
-        self.bias = nn.Parameter(torch.zeros(lead.shape[1]))
+        self.bias = nn.Parameter(torch.zeros(self.shape[1]))
 
     def forward(self, rows: Tensor, middle: Tensor | float = 0.0) -> Tensor:
         """``middle`` is the evidence that leaves the truth open. One-sided flips move it."""
         # With a small doubt a class's vote is its mean, and with a large one its lead.
-        prior_votes, count = self.doubt.clamp(-2, 10).exp(), self.count[rows]
-        vote = (self.lead[rows] - middle * count) / (count + prior_votes)
+        prior_votes, (lead, count) = self.doubt.clamp(-2, 10).exp(), self.votes[rows]
+        vote = (lead - middle * count) / (count + prior_votes)
         image = [each[rows] for each in self.image_evidence]
         evidence = [vote * (1 + prior_votes / self.most_votes), image[0] - middle, *image[1:]]
         # Evidence that leaves a label out leans slightly against it. A negative weight
@@ -203,7 +204,7 @@ def wrong_probability(labels: Tensor, truth_logits: Tensor, flip_rate: Tensor | 
 
 
 def _all_rows(scales: Scales, middle: Tensor | float = 0.0) -> Tensor:
-    return _in_batches(lambda rows: scales(rows, middle), scales.lead.shape)
+    return _in_batches(lambda rows: scales(rows, middle), scales.shape)
 
 
 def _answers_odds(mistakes: Mistakes, answers: Answers) -> Tensor:

@@ -69,7 +69,8 @@ def as_split(
     features: Any, concepts: Any, classes: Any, soft: bool = False
 ) -> tuple[Split, tuple[str, ...]]:
     """Checked tensors, with the classes numbered in order, and the classes' names."""
-    inputs, labels, answers = _features(features), as_matrix("concepts", concepts, (2, 3)), None
+    inputs, answers = _features(features), None
+    labels = as_matrix("concepts", concepts, (2, 3)).clone()
     if labels.ndim == 3:
         check_labels(labels, soft)
         answers, shares = Answers.of(hardened(labels)), labels.nanmean(2)
@@ -128,9 +129,10 @@ def as_matrix(name: str, values: Any, dimensions: tuple[int, ...]) -> Tensor:
         given = np.ma.asarray(values.to_numpy() if isinstance(values, pd.DataFrame) else values)
         if given.dtype == object:
             given = np.ma.array(np.where(pd.isna(given.data), np.nan, given.data), mask=given.mask)
-        matrix = torch.from_numpy(np.ma.filled(given.astype(np.float32), np.nan))
+        filled = np.ma.filled(given.astype(np.float32, copy=False), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers ({error}). For words, use load_table.") from error
-    if matrix.ndim not in dimensions or not matrix.numel():
-        raise InputError(f"{name} needs rows and columns, not shape {tuple(matrix.shape)}.")
-    return matrix.contiguous()
+    if filled.ndim not in dimensions or not filled.size:
+        raise InputError(f"{name} needs rows and columns, not shape {filled.shape}.")
+    # Features are most of a large audit's memory, so they are copied only if they must be.
+    return torch.from_numpy(np.require(filled, requirements="CWE"))

@@ -237,3 +237,14 @@ def test_the_recorded_audits_meet_their_targets():
     for method in ("CBM-BCE + RandInt", "CBM-CPO"):
         gain = auc.loc[f"Repair, then {method}", 0.3] - auc.loc[method, 0.3]
         assert gain >= 2 / 3 * (auc.loc[method, 0] - auc.loc[method, 0.3])
+
+
+def test_an_audit_neither_changes_nor_shares_the_labels_that_it_is_given():
+    size = torch.linspace(0, 1, 200)[:, None]
+    large = (size > 0.5).float()
+    large[3] = 1
+    before = size.clone(), large.clone()
+    audit = audit_labels(size, large, ["a", "b"] * 100)
+    assert torch.equal(size, before[0]) and torch.equal(large, before[1])
+    large.zero_()
+    assert torch.equal(audit.labels, before[1])
