@@ -135,4 +135,4 @@ def as_matrix(name: str, values: Any, dimensions: tuple[int, ...]) -> Tensor:
     if filled.ndim not in dimensions or not filled.size:
         raise InputError(f"{name} needs rows and columns, not shape {filled.shape}.")
     # Features are most of a large audit's memory, so they are copied only if they must be.
-    return torch.from_numpy(np.require(filled, requirements="CWE"))
+    return torch.from_numpy(np.require(filled, requirements=["C", "W"]))
