@@ -9,6 +9,7 @@ import pytest
 from cpo_tutorial import InputError, recorded, sweep
 from cpo_tutorial.runs.settings import Settings, make_settings
 from cpo_tutorial.sweeps.experiment_file import read_experiment
+from cpo_tutorial.sweeps.measures import MEASURES
 
 NAMES = recorded.experiment_names()
 TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()
@@ -29,14 +30,17 @@ def matching(table, values):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
     table, found = recorded.results(name), []
-    for plan in read_experiment(recorded.experiment_path(name)).plans:
+    experiment = read_experiment(recorded.experiment_path(name))
+    unused = MEASURES[experiment.measure].ignores
+    for plan in experiment.plans:
         best = {}
         if plan.candidates:
             trials = recorded.results(name, tuning=True)
             trials = matching(trials, {"method": plan.method, **plan.tuned_at})
             scores = [matching(trials, each)["val_score"].item() for each in plan.candidates]
             best = plan.candidates[pd.Series(scores).idxmax()]
-        rows = matching(table, make_settings(**plan.settings | best).as_dict())
+        settings = make_settings(**plan.settings | best).as_dict()
+        rows = matching(table, {key: settings[key] for key in settings.keys() - unused})
         assert not rows.empty, plan
         found += list(rows.index)
     assert sorted(found) == list(table.index)
