@@ -12,6 +12,7 @@ from torch import Tensor
 from cpo_tutorial.audit.evidence import (
     CNN_SIZE,
     FOLDS,
+    ROWS_AT_ONCE,
     Votes,
     class_votes,
     evidence_inputs,
@@ -180,8 +181,8 @@ def audit_split(
     if grounds in ("evidence", "nothing"):
         # Of what flips do not explain, we cannot say whether the label or the evidence errs.
         unexplained = 1 if grounds == "nothing" else (1 - least / most).nan_to_num()
-        for chance, clue in zip(p_wrong.split(1024), evidence.split(1024), strict=True):
-            chance.clamp_(min=clue.sigmoid().mul_(unexplained / 2))
+        for rows in torch.arange(len(labels)).split(ROWS_AT_ONCE):
+            p_wrong[rows] = p_wrong[rows].clamp_(min=evidence[rows].sigmoid().mul_(unexplained / 2))
     if reviewed is not None:
         clues = _clues(answers, split.classes, labels, evidence)
         p_wrong, span = calibrate(p_wrong, clues, (reviewed - labels).abs())

@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from torch import Tensor, nn
 from torch.nn.functional import embedding, logsigmoid, softplus
 
-from cpo_tutorial.audit.evidence import Votes, class_votes
+from cpo_tutorial.audit.evidence import ROWS_AT_ONCE, Votes, class_votes
 from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.randomness import stream
 
@@ -214,7 +214,7 @@ def _answers_odds(mistakes: Mistakes, answers: Answers) -> Tensor:
 
 def _in_batches(compute: Callable[[Tensor], Tensor], shape: torch.Size) -> Tensor:
     found = torch.empty(shape)
-    for rows in torch.arange(shape[0]).split(1024):
+    for rows in torch.arange(shape[0]).split(ROWS_AT_ONCE):
         found[rows] = compute(rows)
     return found
 
