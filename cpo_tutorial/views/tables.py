@@ -50,6 +50,8 @@ def paper_table(rows: pd.DataFrame, *, by: str | Sequence[str] = "method") -> Ht
 
 
 def plus_minus(mean: float, spread: float, digits: int = 3) -> str:
+    if pd.isna(mean):
+        return ""
     return f"{mean:.{digits}f}" + ("" if pd.isna(spread) else f"\u00a0±\u00a0{spread:.{digits}f}")
 
 

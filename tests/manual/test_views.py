@@ -9,7 +9,7 @@ import torch
 import tqdm.auto
 import tqdm.notebook
 
-from cpo_tutorial import InputError, recorded, toy_birds
+from cpo_tutorial import InputError, recorded, toy_birds, views
 from cpo_tutorial.recorded.checkpoints import toy_models
 from cpo_tutorial.views.diagrams import sharp_birds
 from cpo_tutorial.views.widgets import intervention_desk, noise_dial
@@ -52,3 +52,9 @@ def test_in_a_notebook_a_bar_that_stops_early_goes_away(monkeypatch):
         bar.update(4)
     assert bar.container.children[1].bar_style != "danger"
     assert bar.container.layout.visibility == "hidden"
+
+
+def test_a_summary_leaves_blank_a_score_that_was_not_measured():
+    runs = pd.DataFrame({"method": ["a", "b"], "task_accuracy": 0.5, "flipped": [None, 0.25]})
+    rows = repr(views.summary(runs, ["task_accuracy", "flipped"])).splitlines()[1:]
+    assert [row.split() for row in rows] == [["a", "0.500", "1"], ["b", "0.500", "0.250", "1"]]
