@@ -35,7 +35,7 @@ test-package: book
 	$(BIN)/pytest tests/ --ignore $(REHEARSALS)
 
 test-notebooks: setup
-	$(BIN)/pytest --nbval notebooks/
+	$(BIN)/pytest --nbval notebooks/ assignment/solution.ipynb
 
 test-stand-in: setup
 	$(BIN)/pytest $(REHEARSALS)

@@ -23,6 +23,9 @@ def handout(solution: Path) -> nbformat.NotebookNode:
             raise SystemExit(f"Cell {number} of {solution.name} has a solution with no beginning.")
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
+    notebook.cells = [
+        cell for cell in notebook.cells if "solution-only" not in cell.metadata.get("tags", ())
+    ]
     return notebook
 
 

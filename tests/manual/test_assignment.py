@@ -26,14 +26,9 @@ def check_with(task, answer):
 
 
 def test_the_solution_passes_and_its_written_answers_are_true(capsys):
-    names = {}
-    exec("\n".join(code_of("solution")), names)
-    assert capsys.readouterr().out.count(" passes.") == len(TASKS)
-    bce, cpo = ({case: pair[n] for case, pair in names["accuracy"].items()} for n in (0, 1))
-    assert bce[0, 30] - bce[0.3, 30] > bce[0, 1] - bce[0.3, 1] + 0.1
-    assert bce[0.3, 1] > cpo[0.3, 30] > bce[0.3, 30]
-    assert cpo[0.3, 300] < cpo[0.3, 1] - 0.15
-    assert names["resting_point"](0.7) == pytest.approx(0.6, abs=0.005)
+    exec("\n".join(code_of("solution")), {})
+    said = capsys.readouterr().out
+    assert said.count(" passes.") == len(TASKS) and "written answers agree" in said
 
 
 def test_the_handout_is_made_from_the_solution():
@@ -43,6 +38,7 @@ def test_the_handout_is_made_from_the_solution():
     assert text.count("Write your code here") == len(TASKS)
     assert text.count("Write your answer here") == 3
     assert "SOLUTION" not in text and "cpo_tutorial" not in text
+    assert "written answers" not in text
 
 
 @pytest.mark.parametrize(
