@@ -58,3 +58,12 @@ def test_a_summary_leaves_blank_a_score_that_was_not_measured():
     runs = pd.DataFrame({"method": ["a", "b"], "task_accuracy": 0.5, "flipped": [None, 0.25]})
     rows = repr(views.summary(runs, ["task_accuracy", "flipped"])).splitlines()[1:]
     assert [row.split() for row in rows] == [["a", "0.500", "1"], ["b", "0.500", "0.250", "1"]]
+
+
+def test_the_dial_does_not_take_each_seeds_tuned_weight_for_a_grid():
+    scores = {key: [0.2, 0.6] for key in ["task_accuracy", "concept_auc", "corrected_accuracy"]}
+    runs = pd.DataFrame({"method": "CBM-CPO", "noise": 0.0, "concept_weight": [5, 10], **scores})
+    tuned = noise_dial(runs.assign(seed=[0, 1])).config
+    assert tuned["seeds"] == "2"
+    assert tuned["positions"][0]["means"] == [[[pytest.approx(0.4)]] * 3]
+    assert noise_dial(runs.assign(seed=0)).config["weights"] == [5, 10]
