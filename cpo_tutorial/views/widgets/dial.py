@@ -34,10 +34,10 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
         raise InputError("The dial needs a finished run of every method at every noise rate.")
     weights = sorted(set(runs.get("concept_weight", [])))
     cells = len(names) * len(rates) * len(weights)
+    full = len(weights) > 1 and runs.groupby(["concept_weight", "noise", "method"]).ngroups == cells
     # Seeds that each chose their own λ can fill every cell, and yet are no grid.
     tuned = "seed" in runs and not runs.duplicated(["noise", "method", "seed"]).any()
-    varies = len(weights) > 1 and not tuned
-    if not varies or runs.groupby(["concept_weight", "noise", "method"]).ngroups != cells:
+    if tuned or not full:
         _check_only_seeds_differ(runs, ["noise", "method"])
         runs, weights = runs.assign(concept_weight=0), [0]  # It was fixed, or tuned.
     _check_only_seeds_differ(runs, ["concept_weight", "noise", "method"])
