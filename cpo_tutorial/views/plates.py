@@ -82,9 +82,10 @@ def _panel_html(figure: Figure, alt: str) -> str:
     with mpl.rc_context(MATPLOTLIB):
         figure.savefig(buffer, format="png", dpi=2 * PIXELS_PER_INCH)
     image = Image.open(buffer).convert("RGB")
-    # A palette makes a chart a third of the size, but would band a picture.
+    # A palette makes a chart a third of the size, but would band a picture. Median cut keeps
+    # the colours of large areas, where other methods change a faint band's hue.
     if not any(axes.images for axes in figure.axes):
-        image = image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+        image = image.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
     width = round(figure.get_figwidth() * PIXELS_PER_INCH)
     return (
         f'<img class="dark-light" alt="{escape(alt)}" width="{width}" '

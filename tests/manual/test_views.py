@@ -1,6 +1,9 @@
-"""What the widgets and the progress bar do before a browser is involved."""
+"""What the figures, the widgets and the progress bar do before a browser is involved."""
 
+import base64
 import importlib.util
+import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ import pytest
 import torch
 import tqdm.auto
 import tqdm.notebook
+from PIL import Image
 
 from cpo_tutorial import InputError, recorded, toy_birds, views
 from cpo_tutorial.recorded.checkpoints import toy_models
@@ -32,6 +36,20 @@ def test_the_dial_takes_nothing_but_seeds_for_seeds(change, cause):
     assert noise_dial(runs.query("weights == 'last'")).config["seeds"] == "3"
     with pytest.raises(InputError, match=f"differ in {cause}"):
         noise_dial(change(runs))
+
+
+def test_a_faint_band_keeps_its_colour_on_the_page():
+    scores = ["concept_auc", "concept_balanced_accuracy"]
+    plate = views.lines(recorded.results("cub_groups"), "noise", scores, alt="Bands.")
+    panels = re.findall(r'base64,([^"]+)', plate._repr_html_())
+    for figure, panel in zip(plate.figures, panels, strict=True):
+        shown = Image.open(io.BytesIO(base64.b64decode(panel))).convert("RGB")
+        figure.savefig(drawn := io.BytesIO(), dpi=shown.width / figure.get_figwidth())
+        counts = Image.open(drawn).convert("RGB").getcolors(shown.width * shown.height)
+        areas = np.array([colour for pixels, colour in counts if pixels > 1000])
+        palette = np.array([colour for _, colour in shown.getcolors()])
+        assert len(areas) > 3
+        assert abs(areas[:, None] - palette).max(2).min(1).max() <= 2
 
 
 def test_sharp_birds_are_the_test_birds():
