@@ -45,4 +45,5 @@ parts:
       - file: book/results
       - file: book/reference
       - file: book/contributing
+      - file: CHANGELOG
       - file: book/bibliography

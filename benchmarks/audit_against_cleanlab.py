@@ -15,10 +15,10 @@ from sklearn.metrics import average_precision_score
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits, one_hot
 
+from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit import audit_labels
+from cpo_tutorial.experiments.inputs import settle
 from cpo_tutorial.noise import flip_labels
-from cpo_tutorial.randomness import stream
-from cpo_tutorial.runs.inputs import settle
 
 CASES = {
     "CUB-50": ("cub", {"classes": 50, "labels": "percentages"}, 0.3),

@@ -9,9 +9,9 @@ import torch
 from _timing import print_machine, race, report
 
 from cpo_tutorial import run
+from cpo_tutorial._support.devices import cpu_has_bfloat16
 from cpo_tutorial.data import load_cub
 from cpo_tutorial.data.features import cached_features
-from cpo_tutorial.devices import cpu_has_bfloat16
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE, frozen_network
 
 PRECISIONS, IMAGES = ("float32", "bfloat16"), 128

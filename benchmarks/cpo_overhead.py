@@ -9,10 +9,10 @@ import torch
 from _timing import print_machine, race, report
 from torch import Tensor
 
-from cpo_tutorial import Recipe, Split, bce_loss, cpo_loss
-from cpo_tutorial.data.batches import Batch
+from cpo_tutorial import ConceptData, Recipe, Split, bce_loss, cpo_loss
+from cpo_tutorial.data.dataset import Batch
 from cpo_tutorial.models import Architecture, build_model
-from cpo_tutorial.training.fit import Stage
+from cpo_tutorial.training.loop import Stage
 from cpo_tutorial.training.objective import Objective
 
 BATCH, CONCEPTS, CLASSES, SIZE, REPEATS = 32, 112, 200, 128, 100
@@ -24,7 +24,8 @@ def main() -> None:
     batch = Batch(images, labels, torch.randint(CLASSES, (BATCH,)))
     concepts, classes = (tuple(map(str, range(count))) for count in (CONCEPTS, CLASSES))
     model = build_model(Architecture("cbm", concepts, classes, "resnet18", SIZE), pretrained=False)
-    stage = Stage(Objective("joint", model, Recipe(loss="bce"), Split(*batch), None), 0)
+    data = ConceptData("batch", *[Split(*batch)] * 3, concepts, classes)
+    stage = Stage(Objective("joint", model, Recipe(loss="bce"), data, None), 0)
     logits = torch.randn(BATCH, CONCEPTS, requires_grad=True)
 
     def passes(loss: Callable[..., Tensor]) -> None:

@@ -16,7 +16,7 @@ import torch
 from _timing import print_machine, report
 
 from cpo_tutorial.audit import audit_labels
-from cpo_tutorial.tables.reader import read_table
+from cpo_tutorial.data.tables.reader import read_table
 
 ROWS, CONCEPTS, CLASSES, FEATURES = 3000, 50, 20, 512
 ROUNDS = 3

@@ -22,9 +22,9 @@ from torch.utils.data import DataLoader
 from torch_concepts.data.base import ConceptDataset
 
 from cpo_tutorial import ConceptData, Split, fit
-from cpo_tutorial.runs.inputs import settle
-from cpo_tutorial.runs.settings import Settings
-from cpo_tutorial.runs.single_run import new_model
+from cpo_tutorial.experiments.inputs import settle
+from cpo_tutorial.experiments.run import new_model
+from cpo_tutorial.experiments.settings import Settings
 
 EPOCHS, BATCH, FEATURES, CONCEPTS, CLASSES = 20, 128, 512, 112, 50
 SGD = {"lr": 0.01, "momentum": 0.9, "weight_decay": 4e-6}

@@ -1,9 +1,9 @@
 """Train the widgets' small models again, in place: ``make toy-models``."""
 
 from cpo_tutorial import run, save_model
-from cpo_tutorial.files import write_json
+from cpo_tutorial._support.files import write_json
+from cpo_tutorial.experiments.provenance import provenance
 from cpo_tutorial.recorded.checkpoints import FOLDER, TOY_MODELS
-from cpo_tutorial.runs.provenance import provenance
 
 for name, (folder, settings) in TOY_MODELS.items():
     result = run("birds", **settings)

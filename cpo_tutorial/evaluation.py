@@ -8,57 +8,28 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial.data.alignment import split_for
-from cpo_tutorial.data.dataset import ConceptData, Split, group_numbers
-from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.data.marks import marks
-from cpo_tutorial.devices import autocast, inference_type, send
-from cpo_tutorial.errors import InputError, check_labels, check_name, notice
+from cpo_tutorial._support.devices import autocast, inference_type, send
+from cpo_tutorial._support.errors import InputError, check_name, notice
+from cpo_tutorial._support.randomness import stream
+from cpo_tutorial.data.dataset import ConceptData, Inputs, Split, group_numbers
 from cpo_tutorial.interventions import correction_turns
 from cpo_tutorial.metrics import concept_auc, concept_balanced_accuracy, task_accuracy
 from cpo_tutorial.models import ConceptModel, Prediction
+from cpo_tutorial.models.alignment import split_for
 from cpo_tutorial.models.storage import as_model
-from cpo_tutorial.randomness import stream
-from cpo_tutorial.tables.listing import listed
 
 BATCH, FEATURE_BATCH = 128, 512
 
 
-def predict(
-    model: Any, inputs: Any, corrections: Tensor | None = None, *, precision: str = "auto"
+def answers(
+    model: ConceptModel, inputs: Inputs, corrections: Tensor | None = None, precision: str = "auto"
 ) -> Prediction:
-    """The model's answers for any number of inputs, on the CPU.
-
-    Args:
-        model: A model, a run, or the folder of either.
-        inputs: Image files, folders, tables or PIL images, which are cropped as the model's
-            test images were. Or uint8 images ``(n, 3, height, width)``, which are only resized.
-            Or features ``(n, width)``, or a split. An array does as well as a tensor.
-        corrections: An expert's answers, ``(n, concepts)``. NaN leaves a concept alone.
-        precision: ``"bfloat16"`` is faster on processors that have it. ``"auto"`` is float32.
-
-    Example:
-        >>> from cpo_tutorial import toy_birds
-        >>> from cpo_tutorial.recorded.checkpoints import toy_models
-        >>> birds = toy_birds(sizes=(1, 1, 3)).test
-        >>> answers = predict(toy_models()["CBM-CPO"], birds.inputs, birds.concepts)
-        >>> answers.class_logits.argmax(1)
-        tensor([0, 1, 2])
-    """
-    model = as_model(model)
-    _, inputs = listed(model.architecture, inputs)
-    if corrections is not None:
-        check_labels(corrections)
-        if corrections.shape != (len(inputs), model.concepts):
-            raise InputError(
-                f"corrections must have shape {(len(inputs), model.concepts)}, one for each "
-                f"input and concept, not {tuple(corrections.shape)}."
-            )
+    """The model's forward pass over any number of inputs, in batches, gathered on the CPU."""
     parts, device = [], model.device
     with evaluating(model), autocast(inference_type(precision, device), device):
         for rows in batch_slices(inputs):
-            answers = None if corrections is None else send(corrections[rows], device)
-            parts.append(model(send(inputs[rows], device), answers))
+            shown = None if corrections is None else send(corrections[rows], device)
+            parts.append(model(send(inputs[rows], device), shown))
     return Prediction(*(torch.cat(each).float().cpu() for each in zip(*parts, strict=True)))
 
 
@@ -69,7 +40,7 @@ def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, 
     whole data set, the test split is scored. It warns of images that the model trained on.
     """
     model, split = _paired(model, split)
-    if seen := sum(mark in model.trained_on for mark in marks(split)):
+    if seen := sum(each in model.trained_on for each in split.hashes()):
         notice(
             f"The model trained on {seen:,} of these {len(split):,} images, which flatters its "
             "scores. Look for duplicates, or give the table a split column: a drawn split changes "
@@ -79,8 +50,8 @@ def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, 
 
 
 def scores(model: ConceptModel, split: Split, precision: str) -> dict[str, float]:
-    plain = predict(model, split.inputs, precision=precision)
-    corrected = predict(model, split.inputs, split.concepts, precision=precision)
+    plain = answers(model, split.inputs, precision=precision)
+    corrected = answers(model, split.inputs, split.concepts, precision=precision)
     logits, labels = plain.concept_logits, split.concepts
     return {
         "task_accuracy": task_accuracy(plain.class_logits, split.classes),
@@ -151,7 +122,7 @@ def evaluating(model: ConceptModel) -> Iterator[None]:
             module.training = training
 
 
-def batch_slices(inputs: Tensor | ImageFiles) -> list[slice]:
+def batch_slices(inputs: Inputs) -> list[slice]:
     if len(inputs) == 0:
         raise InputError("There are no inputs to predict. Give at least one.")
     size = FEATURE_BATCH if inputs.ndim == 2 else BATCH

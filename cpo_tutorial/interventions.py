@@ -7,8 +7,8 @@ model's own prediction alone. An unknown label therefore corrects nothing.
 import torch
 from torch import Tensor
 
-from cpo_tutorial.errors import check_probability, check_same_shape
-from cpo_tutorial.randomness import uniform
+from cpo_tutorial._support.errors import check_probability, check_same_shape
+from cpo_tutorial._support.randomness import uniform
 
 __all__ = ["intervene", "random_corrections"]
 

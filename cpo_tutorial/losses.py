@@ -6,12 +6,14 @@ precision at least, so a half-precision input gives a float32 loss.
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
-from cpo_tutorial.errors import (
+from cpo_tutorial._support.errors import (
     InputError,
     check_labels,
     check_name,
@@ -19,7 +21,8 @@ from cpo_tutorial.errors import (
     check_probability,
     check_same_shape,
 )
-from cpo_tutorial.randomness import uniform
+from cpo_tutorial._support.own_code import OWN, Own, code_of, title_of
+from cpo_tutorial._support.randomness import uniform
 
 __all__ = [
     "bce_loss",
@@ -219,6 +222,64 @@ def forward_corrected_loss(
         return -torch.logaddexp(kept, flipped)
 
     return _of_margin(loss, logits, labels, soft_labels, reduction, check_values)
+
+
+class ConceptLoss(NamedTuple):
+    """All that the rest of the package knows about a loss."""
+
+    title: str
+    function: Callable[..., Tensor]
+    #: For each of the function's keywords, the setting that gives its value.
+    options: dict[str, str]
+    #: Whether it compares the label with a draw from the model, against a prior.
+    is_preference: bool = False
+    is_likelihood: bool = False
+    #: Whether a CBM with this loss is understood to have RandInt, as the paper's CBM-CPO has.
+    implies_randint: bool = False
+
+    def bound(self, settings: Any, prior: Tensor | None, draws: Any) -> Callable[..., Tensor]:
+        options = {keyword: getattr(settings, name) for keyword, name in self.options.items()}
+        extras = {"prior_logits": prior, "generator": draws} if self.is_preference else {}
+        return partial(self.function, **options, **extras)
+
+    def check_takes_a_prior(self) -> None:
+        if not self.is_preference:
+            raise InputError("Only CPO has a prior. Leave it out, or use the loss 'cpo'.")
+
+
+_CPO_OPTIONS = {name: name for name in ("estimator", "beta", "samples", "whole_set")}
+LOSSES = {
+    "bce": ConceptLoss("BCE", bce_loss, {}, is_likelihood=True),
+    "cpo": ConceptLoss("CPO", cpo_loss, _CPO_OPTIONS, is_preference=True, implies_randint=True),
+    "smoothed": ConceptLoss("SMOOTHED", smoothed_loss, {"smoothing": "smoothing"}),
+    "focal": ConceptLoss("FOCAL", focal_loss, {"focus": "focus"}),
+    "gce": ConceptLoss("GCE", gce_loss, {"exponent": "gce_exponent"}),
+    "forward": ConceptLoss("FORWARD", forward_corrected_loss, {"flip_rate": "assumed_noise"}),
+}
+
+
+def loss_name(given: Any) -> Any:
+    """The value of the setting ``loss``, for a name or a function."""
+    ours = (name for name, loss in LOSSES.items() if loss.function is given)
+    return (next(ours, None) or Own.of(given)) if callable(given) else given
+
+
+def loss_named(name: str) -> ConceptLoss:
+    if not name.startswith(OWN):
+        check_name("loss", name, LOSSES)
+        return LOSSES[name]
+
+    def own(logits: Tensor, labels: Tensor, **_: Any) -> Tensor:
+        # The labels are copied, since a loss that edits them would edit the data set.
+        loss = code_of(name)(logits.float(), labels.clone())
+        if not isinstance(loss, Tensor) or loss.ndim or logits.requires_grad > loss.requires_grad:
+            raise InputError(
+                f"Your loss {title_of(name)} must return a scalar tensor that has a gradient, "
+                "such as the mean over the known labels."
+            )
+        return loss
+
+    return ConceptLoss(title_of(name), own, {}, implies_randint=True)
 
 
 def check_flip_rate(rate: float) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from cpo_tutorial.errors import InputError, check_labels, check_positive, check_same_shape
+from cpo_tutorial._support.errors import InputError, check_labels, check_positive, check_same_shape
 
 __all__ = [
     "bernoulli_uncertainty",

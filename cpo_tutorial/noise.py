@@ -3,8 +3,13 @@
 import torch
 from torch import Tensor
 
-from cpo_tutorial.errors import InputError, check_labels, check_probability, check_same_shape
-from cpo_tutorial.randomness import uniform
+from cpo_tutorial._support.errors import (
+    InputError,
+    check_labels,
+    check_probability,
+    check_same_shape,
+)
+from cpo_tutorial._support.randomness import uniform
 
 __all__ = ["flip_by_certainty", "flip_labels", "swap_within_groups"]
 

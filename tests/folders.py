@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from cpo_tutorial.datasets import celeba
+from cpo_tutorial.data.sets import celeba
 
 
 def write_image(path, shade, mode="RGB", size=(50, 40)):

@@ -15,9 +15,9 @@ import torch
 from sklearn.metrics import average_precision_score
 
 from cpo_tutorial.audit import TableAudit, audit_table
-from cpo_tutorial.datasets.cub import ANSWERS, find_cub, load_cub, read_answers, read_index
-from cpo_tutorial.runs.inputs import settle
-from cpo_tutorial.runs.provenance import provenance
+from cpo_tutorial.data.sets.cub import ANSWERS, find_cub, load_cub, read_answers, read_index
+from cpo_tutorial.experiments.inputs import settle
+from cpo_tutorial.experiments.provenance import provenance
 
 FEATURES = "cub_features.npz"
 BINS = [0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1]

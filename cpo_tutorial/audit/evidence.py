@@ -9,17 +9,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.devices import best_device, on_device
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.features import cached_features
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.pixels import cached_pixels
-from cpo_tutorial.devices import best_device, on_device
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.evaluation import predict
+from cpo_tutorial.evaluation import answers as model_answers
 from cpo_tutorial.models import Architecture, build_model
 from cpo_tutorial.models.backbones import SMALL_CNN, frozen_network, timm_config
-from cpo_tutorial.randomness import stream
-from cpo_tutorial.training.fit import fit
+from cpo_tutorial.training.loop import fit
 from cpo_tutorial.training.recipe import Recipe
 
 LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 1024, 8192
@@ -107,7 +107,7 @@ def from_images(split: Split, progress: bool) -> list[Tensor]:
         recipe = Recipe(loss="bce", epochs=15, batch_size=32, stop_on="loss")
         fit(model, data, recipe, seed=fold, stages=("concepts",), progress=progress)
         held_out = split.take(folds == fold).inputs
-        evidence[folds == fold] = 2 * predict(model, held_out).concept_probs - 1
+        evidence[folds == fold] = 2 * model_answers(model, held_out).concept_probs - 1
     return [evidence]
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
 from cpo_tutorial.audit.evidence import (
     CNN_SIZE,
     FOLDS,
@@ -25,7 +26,6 @@ from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.arrays import as_matrix, as_split
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.errors import InputError, check_labels, check_same_shape
 from cpo_tutorial.losses import check_flip_rate
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE, SMALL_CNN
 

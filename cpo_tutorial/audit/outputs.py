@@ -10,14 +10,14 @@ from pathlib import Path
 import pandas as pd
 from torch import Tensor
 
+from cpo_tutorial._support.errors import notice
+from cpo_tutorial._support.files import as_json, digest, tensor_digest, write_files
+from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.audit.labels import Audit
 from cpo_tutorial.audit.questions import by_column, holds_answers, questions
 from cpo_tutorial.data.images import open_rgb
-from cpo_tutorial.errors import notice
-from cpo_tutorial.files import as_json, digest, tensor_digest, write_files
-from cpo_tutorial.pages import render, thumbnail
-from cpo_tutorial.tables.reader import LabelTable
-from cpo_tutorial.tables.text import inert
+from cpo_tutorial.data.tables.reader import LabelTable
+from cpo_tutorial.data.tables.text import inert
 
 FILES = ("suspects.csv", "repaired.csv", "review.csv", "audit.html", "audit.json")
 ROWS_AT_ONCE = 200_000
@@ -38,8 +38,8 @@ def write_audit(
         [(names[q.row], q.concept, q.choices[q.label], "") for q in asked],
     )
     page = render(
-        "audit.html",
-        "review.js",
+        "audit/audit.html",
+        "audit/review.js",
         title=f"Audit of {table.name}",
         table=table,
         audit=audit,

@@ -12,9 +12,9 @@ from scipy.optimize import brentq
 from torch import Tensor, nn
 from torch.nn.functional import embedding, logsigmoid, softplus
 
+from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit.evidence import ROWS_AT_ONCE, Votes, class_votes
 from cpo_tutorial.data.answers import Answers
-from cpo_tutorial.randomness import stream
 
 LEAST_RATE = 1e-4
 #: In nats: what a flip rate of 1 costs, so that of two rates that fit alike the lower wins.

@@ -8,15 +8,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.audit.labels import Audit
 from cpo_tutorial.audit.review import SUSPECT, choose
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.tables.concepts import UNKNOWN, YES_NO, ConceptColumn
-from cpo_tutorial.tables.formats import read_cells
-from cpo_tutorial.tables.options import TableOptions
-from cpo_tutorial.tables.paths import find_images
-from cpo_tutorial.tables.reader import LabelTable, column_named
-from cpo_tutorial.tables.text import key
+from cpo_tutorial.data.tables.concepts import UNKNOWN, YES_NO, ConceptColumn
+from cpo_tutorial.data.tables.formats import read_cells
+from cpo_tutorial.data.tables.options import TableOptions
+from cpo_tutorial.data.tables.paths import find_images
+from cpo_tutorial.data.tables.reader import LabelTable, column_named
+from cpo_tutorial.data.tables.text import key
 
 REVIEW_COLUMNS = ("image", "concept", "truth")
 SHOWN = 200

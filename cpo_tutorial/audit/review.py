@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cpo_tutorial.errors import notice
-from cpo_tutorial.randomness import stream
+from cpo_tutorial._support.errors import notice
+from cpo_tutorial._support.randomness import stream
 
 QUESTIONS = 200
 SUSPECT = 0.4

@@ -8,16 +8,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.files import as_path, check_writable, claimed
 from cpo_tutorial.audit.evidence import evidence_inputs
 from cpo_tutorial.audit.labels import Audit, audit_split, check_request, leaning
 from cpo_tutorial.audit.outputs import FILES, write_audit
 from cpo_tutorial.audit.questions import by_column, read_review
 from cpo_tutorial.data.answers import hardened
 from cpo_tutorial.data.images import naming_unreadable
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import as_path, check_writable, claimed
+from cpo_tutorial.data.tables.reader import LabelTable, images_folder, read_table
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, PHOTO_BACKBONE
-from cpo_tutorial.tables.reader import LabelTable, images_folder, read_table
 
 Source = str | Path | pd.DataFrame
 

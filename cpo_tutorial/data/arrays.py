@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError, check_labels, check_name, notice
+from cpo_tutorial._support.files import as_path
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.splitting import SPLIT_WORDS, divide
-from cpo_tutorial.errors import InputError, check_labels, check_name, notice
-from cpo_tutorial.files import as_path
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 

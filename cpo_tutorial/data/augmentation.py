@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.randomness import uniform
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.randomness import uniform
 
 __all__ = ["block", "crop", "random_block_boxes", "random_crop_boxes"]
 

@@ -1,16 +1,22 @@
 """The one data set type: images or features, with concept labels and classes."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.devices import send
+from cpo_tutorial._support.errors import InputError, check_labels, check_name
+from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial.data.answers import Answers, hardened
-from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.errors import InputError, check_labels, check_name
-from cpo_tutorial.files import digest, tensor_digest
+from cpo_tutorial.data.augmentation import jitter, random_crops
+from cpo_tutorial.data.images import ImageFiles, short_hash
+
+Inputs = Tensor | ImageFiles
+ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers")
 
 
 class Origin(NamedTuple):
@@ -18,9 +24,15 @@ class Origin(NamedTuple):
 
     #: The features cannot identify their images: their last digits differ between machines.
     identity: str
-    centre_crop: float
+    images: Inputs
     #: The frozen network's name, image size and output.
     network: tuple[str, int, str]
+
+
+class Batch(NamedTuple):
+    inputs: Tensor
+    labels: Tensor
+    classes: Tensor
 
 
 class Names(NamedTuple):
@@ -47,7 +59,7 @@ class Split:
         answers: Where raters or certainties are known, the answers behind each label.
     """
 
-    inputs: Tensor | ImageFiles
+    inputs: Inputs
     concepts: Tensor
     classes: Tensor
     certainty: Tensor | None = None
@@ -84,11 +96,16 @@ class Split:
         return (self.inputs.ndim, self.inputs.dtype) == (4, torch.uint8)
 
     @property
-    def centre_crop(self) -> float:
-        """The share of each image's shorter side that the inputs show."""
-        if isinstance(self.inputs, ImageFiles):
-            return self.inputs.keep
-        return self.origin.centre_crop if self.origin else 1.0
+    def images(self) -> Inputs:
+        """The inputs or, for cached features, the images that gave them."""
+        return self.origin.images if self.origin else self.inputs
+
+    def hashes(self) -> list[str]:
+        """Of each image's bytes, to know it again whatever its name or row."""
+        if isinstance(images := self.images, ImageFiles):
+            return images.hashes()
+        rows = images.detach().cpu().flatten(1).contiguous().view(torch.uint8).numpy()
+        return [short_hash(row.data) for row in rows]
 
     def identity(self) -> list[object]:
         """Changes when an image or a label does, but not when the folder moves."""
@@ -99,21 +116,40 @@ class Split:
 
     def take(self, rows: Tensor | slice) -> "Split":
         """The chosen rows, as a new split."""
-        inputs, origin = self.inputs, self.origin
-        if origin:
+        if origin := self.origin:
             chosen = torch.arange(len(self))[rows].tolist()
-            origin = origin._replace(identity=digest(origin.identity, chosen))
-        return Split(
-            inputs.take(rows) if isinstance(inputs, ImageFiles) else inputs[rows],
-            self.concepts[rows],
-            self.classes[rows],
-            None if self.certainty is None else self.certainty[rows],
-            None if self.masks is None else self.masks[rows],
-            origin,
-            self.names,
-            self.soft_labels,
-            self.answers and self.answers.take(rows),
-        )
+            identity = digest(origin.identity, chosen)
+            origin = Origin(identity, _take(origin.images, rows), origin.network)
+        parts = {name: getattr(self, name) for name in ROW_BY_ROW}
+        taken = {name: _take(part, rows) for name, part in parts.items() if part is not None}
+        return replace(self, **taken, origin=origin)
+
+    def batches(
+        self,
+        size: int,
+        device: torch.device,
+        random: dict[str, torch.Generator],
+        crop_to: int | None = None,
+        rotation: float = 0.0,
+    ) -> Iterator[Batch]:
+        """One epoch. With ``crop_to`` the images are augmented, and come out at that size.
+
+        Nothing here waits for a GPU, so the host cuts the next batch while it trains on one.
+        """
+        images, lots = self.inputs, random["augmentation"]
+        order = torch.randperm(len(self), generator=random["batches"])
+        parts = (order, self.concepts.index_select(0, order), self.classes[order])
+        # Batches of nearly equal size: a last batch of one would break batch normalisation.
+        count = math.ceil(len(self) / size)
+        for rows, labels, classes in zip(*(p.tensor_split(count) for p in parts), strict=True):
+            if crop_to:
+                whole = [*images[rows]] if isinstance(images, Tensor) else images.uncropped(rows)
+                inputs = jitter(send(random_crops(whole, crop_to, lots), device), lots, rotation)
+            elif isinstance(images, Tensor) and images.ndim == 2:
+                inputs = send(images.index_select(0, rows), device)  # Faster than indexing.
+            else:
+                inputs = send(images[rows], device)
+            yield Batch(inputs, send(labels, device), send(classes, device))
 
     def relabelled(self, labels: Tensor) -> "Split":
         """With other labels, for which the answers behind the old ones do not speak."""
@@ -214,7 +250,11 @@ class ConceptData:
         return replace(self, train=train, val=val, test=test, concept_names=names)
 
 
-def inputs_identity(inputs: Tensor | ImageFiles) -> str:
+def _take(part: Any, rows: Tensor | slice) -> Any:
+    return part[rows] if isinstance(part, Tensor) else part.take(rows)
+
+
+def inputs_identity(inputs: Inputs) -> str:
     return inputs.identity() if isinstance(inputs, ImageFiles) else tensor_digest(inputs)
 
 

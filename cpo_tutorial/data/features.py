@@ -12,11 +12,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from cpo_tutorial._support.devices import autocast, cpu_has_bfloat16, inference_type, on_device
+from cpo_tutorial._support.errors import notice
+from cpo_tutorial._support.files import cache_folder, digest, tensor_digest, write_files
+from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.devices import autocast, cpu_has_bfloat16, inference_type, on_device
-from cpo_tutorial.errors import notice
-from cpo_tutorial.files import cache_folder, digest, tensor_digest, write_files
-from cpo_tutorial.progress import progress_bar
 
 # Raise this when a change to the code alters what is cached.
 CACHE_VERSION = 2

@@ -1,9 +1,10 @@
 """Reading image files as square uint8 tensors."""
 
+import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +15,8 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from cpo_tutorial.errors import InputError, notice
-from cpo_tutorial.files import as_path, digest
+from cpo_tutorial._support.errors import InputError, notice
+from cpo_tutorial._support.files import as_path, digest
 
 # The share of a photograph's shorter side that ImageNet models are usually tested on.
 CENTRE_CROP = 0.875
@@ -28,10 +29,6 @@ Box = tuple[int, int, int, int]
 
 class Unreadable(InputError):
     """An image file cannot be used."""
-
-
-def read_image(path: str | Path, size: int, keep: float = 1.0) -> Tensor:
-    return ImageFiles((Path(path),), size, keep)[0]
 
 
 def open_rgb(path: str | Path) -> Image.Image:
@@ -155,6 +152,10 @@ class ImageFiles:
         """The same files at another size. Unless ``whole``, their margins are left out."""
         return replace(self, size=size, keep=1.0 if whole or self.boxes else CENTRE_CROP)
 
+    def as_seen(self, size: int, keep: float) -> "ImageFiles":
+        """The same files, read as a model's own were."""
+        return replace(self, size=size, keep=keep)
+
     def take(self, rows: Tensor | slice) -> "ImageFiles":
         """The chosen files, still unread."""
         chosen = self._numbers(rows)
@@ -168,7 +169,13 @@ class ImageFiles:
 
     def identity(self) -> str:
         """Slower than ``keys``, and the same for a copy of the files."""
-        return digest([*(_checksum(*file) for file in self._versions()), *self.boxes])
+        return digest([*(_checksums(*file)[0] for file in self._versions()), *self.boxes])
+
+    def hashes(self) -> list[str]:
+        """Of each file's bytes. None if one is missing, for which reading has a better message."""
+        with suppress(InputError, OSError):
+            return [_checksums(*file)[1] for file in self._versions()]
+        return []
 
     def _versions(self) -> list[tuple[str, int, int]]:
         try:
@@ -181,10 +188,19 @@ class ImageFiles:
         return torch.arange(len(self))[rows].tolist()
 
 
-@lru_cache(maxsize=100_000)
-def _checksum(path: str, size: int, modified: int) -> int:
+@lru_cache(maxsize=300_000)
+def _checksums(path: str, size: int, modified: int) -> tuple[int, str]:
     """The size and the time are arguments so that a changed file is read again."""
-    return zlib.crc32(Path(path).read_bytes())
+    content = Path(path).read_bytes()
+    return zlib.crc32(content), short_hash(content)
+
+
+def short_hash(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def as_pil(image: Tensor) -> Image.Image:
+    return Image.fromarray(image.permute(1, 2, 0).cpu().numpy())
 
 
 def save_images(images: Tensor, folder: str | Path, suffix: str = ".png") -> ImageFiles:
@@ -192,5 +208,5 @@ def save_images(images: Tensor, folder: str | Path, suffix: str = ".png") -> Ima
     as_path(folder).mkdir(parents=True)
     paths = tuple(as_path(folder) / f"{number:05}{suffix}" for number in range(len(images)))
     for image, path in zip(images, paths, strict=True):
-        Image.fromarray(image.permute(1, 2, 0).numpy()).save(path, quality=95)
+        as_pil(image).save(path, quality=95)
     return ImageFiles(paths, images.shape[-1], keep=1.0)

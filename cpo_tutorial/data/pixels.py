@@ -15,10 +15,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.files import atomic, cache_folder, digest, remove_scratch
+from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import atomic, cache_folder, digest, remove_scratch
-from cpo_tutorial.progress import progress_bar
 
 # Raise this when a change to the code alters what is cached.
 CACHE_VERSION = 2
@@ -48,6 +48,9 @@ class DecodedImages(ImageFiles):
         if not self.whole:
             return super().uncropped(rows)
         return [image.permute(2, 0, 1) for image in self._mapped(rows)]
+
+    def as_seen(self, size: int, keep: float) -> "DecodedImages":
+        return self  # These have been framed already.
 
     def take(self, rows: Tensor | slice) -> "DecodedImages":
         chosen = super().take(rows)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import Split
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.randomness import stream
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),

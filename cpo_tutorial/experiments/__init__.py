@@ -1,3 +1,3 @@
-"""A released import path. The code is in ``sweeps``."""
+"""A run, a sweep of runs, and what they measure."""
 
 from cpo_tutorial.experiments import comparisons as comparisons

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from cpo_tutorial.devices import layout, on_device
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.models.own import OWN, own_module
+from cpo_tutorial._support.devices import layout, on_device
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.files import digest, tensor_digest
+from cpo_tutorial._support.own_code import OWN, Own, code_of
 
 SMALL_CNN = "cnn"
 PHOTO_BACKBONE = "resnet18.a1_in1k"
@@ -99,7 +100,8 @@ class OwnBackbone(Backbone):
 
     def __init__(self, name: str, image_size: int, output: str) -> None:
         super().__init__()
-        self.network, self.image_size, self.output = deepcopy(own_module(name)), image_size, output
+        module = code_of(name, "Give the backbone, in Python: load_model(folder, backbone=module).")
+        self.network, self.image_size, self.output = deepcopy(module), image_size, output
         ramp = torch.arange(3 * image_size**2).byte().view(1, 3, image_size, image_size)
         try:
             with torch.no_grad():
@@ -188,6 +190,16 @@ class Standardise(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) * self.scale
+
+
+def backbone_name(given: Any) -> Any:
+    """The value of the setting ``backbone``. A module's follows from its layers and weights."""
+    if not callable(given):
+        return given
+    if not isinstance(given, nn.Module):
+        raise InputError(f"A backbone must be a name or an nn.Module, not {given!r}.")
+    kept = deepcopy(given).cpu().float()
+    return Own.of(kept, digest(repr(kept), tensor_digest(*kept.state_dict().values())))
 
 
 def build_backbone(spec: Any, output: str, pretrained: bool) -> Backbone:

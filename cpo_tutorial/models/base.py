@@ -6,45 +6,45 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cpo_tutorial.data.images import CENTRE_CROP
+from cpo_tutorial._support.fields import Checked, Count, NotNegative, setting
 from cpo_tutorial.interventions import random_corrections
+from cpo_tutorial.losses import ConceptLoss
 from cpo_tutorial.metrics import bernoulli_uncertainty
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, POOLED, SMALL_CNN, TRUNK, build_backbone
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions:
+class ModelOptions(Checked):
     """The settings of a run that its model keeps as they are."""
 
-    last_stage: bool = False
-    auxiliary_weight: float = 5.0
-    embedding_samples: int = 50
-    standardise: bool = False
+    last_stage: bool = setting(False, "with finetune, train only a ResNet's last stage")
+    auxiliary_weight: NotNegative = setting(5.0, "Coop-CBM's gamma, the weight of its extra head")
+    embedding_samples: Count = setting(50, "ProbCBM's draws in a training step")
+    standardise: bool = setting(False, "bring frozen features to mean 0 and deviation 1")
 
 
 @dataclass(frozen=True)
 class Architecture(ModelOptions):
     """All that is needed to build a model again, its weights aside.
 
+    It also takes the :ref:`settings <settings>` that a model keeps, such as ``standardise``.
+
     Attributes:
+        model: A name such as ``"cbm"``, or a class of your own.
         backbone: ``"cnn"``, the name of a timm model, or ``"features"``.
         image_size: The side, in pixels, of the images that the backbone sees.
         feature_width: Set when the model is trained on features that a frozen backbone gave.
-        last_stage: Whether the backbone is a ResNet of which only the last stage is trained.
-        standardise: Whether frozen features are brought to mean 0 and deviation 1.
         centre_crop: The share of an image file's shorter side that the model looks at.
-        auxiliary_weight: Coop-CBM's weight on its extra head, the paper's gamma.
-        embedding_samples: How many embeddings ProbCBM draws in a training step.
     """
 
-    model: str
+    model: Any
     concept_names: tuple[str, ...]
     class_names: tuple[str, ...]
     backbone: str = SMALL_CNN
     image_size: int = 64
     _: KW_ONLY
     feature_width: int | None = None
-    centre_crop: float = CENTRE_CROP
+    centre_crop: float = 0.875
 
     @property
     def frozen_part(self) -> tuple[str, int, str] | None:
@@ -55,10 +55,15 @@ class Architecture(ModelOptions):
 
 
 class Encoding(NamedTuple):
-    """What a model sees in a batch, before any correction."""
+    """What a model sees in a batch, before any correction.
 
-    logits: Tensor  # (batch, concepts)
-    hidden: tuple[Tensor, ...] = ()  # whatever else the model needs to reach a class
+    Attributes:
+        logits: Of the concepts, ``(batch, concepts)``.
+        hidden: Whatever else the model needs to reach a class.
+    """
+
+    logits: Tensor
+    hidden: tuple[Tensor, ...] = ()
 
 
 class Prediction(NamedTuple):
@@ -80,7 +85,12 @@ class Prediction(NamedTuple):
 
 
 class ConceptModel(nn.Module):
-    """Image → concepts → class. A model defines ``encode`` and ``classify``."""
+    """Image → concepts → class. A model defines ``encode`` and ``classify``.
+
+    Attributes:
+        backbone: Turns a batch of inputs into features, ``(batch, backbone.width)``.
+        concepts/classes: How many there are.
+    """
 
     #: The name in tables, if not the class's and the loss's, as in "CBM-{loss}".
     title: ClassVar[str] = ""
@@ -92,13 +102,13 @@ class ConceptModel(nn.Module):
     group_uncertainty: ClassVar[str] = "amax"
     #: Whether uncertainty runs from 0 to 1 by its definition.
     bounded_uncertainty: ClassVar[bool] = True
-    #: Whether a class's logit is a fixed number plus one term for each concept's probability.
-    additive: ClassVar[bool] = False
+    #: Whether the published model has RandInt with every loss.
+    implies_randint: ClassVar[bool] = False
     #: Where the model's published settings differ from our defaults.
     usual_settings: ClassVar[dict[str, Any]] = {}
 
     class_head: nn.Module
-    trained_on: frozenset[str] = frozenset()  # The marks of its training images.
+    trained_on: frozenset[str] = frozenset()  # The hashes of its training images.
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__()
@@ -129,20 +139,13 @@ class ConceptModel(nn.Module):
         return random_corrections(labels, rate, generator=generator) if rate else None
 
     @classmethod
-    def check_loss(cls, loss: str) -> None:
+    def check_loss(cls, loss: ConceptLoss) -> None:
         """Refuse a concept loss that the model cannot be trained with."""
 
-    @classmethod
-    def usually_has_randint(cls, loss: str) -> bool:
-        """As in the paper. A method's name mentions RandInt only where it differs."""
-        return loss == "cpo"
-
-    @classmethod
-    def method_name(cls, loss: str, randint: bool) -> str:
-        name = (cls.title or cls.__name__ + "-{loss}").format(loss=loss.upper())
-        if randint == cls.usually_has_randint(loss):
-            return name
-        return name + (" + RandInt" if randint else ", no RandInt")
+    @property
+    def additive(self) -> bool:
+        """Whether a class's logit is a fixed number plus a term for each concept's probability."""
+        return False
 
     def forward(self, inputs: Tensor, corrections: Tensor | None = None) -> Prediction:
         encoding = self.encode(inputs)

@@ -11,9 +11,11 @@ from cpo_tutorial.models.base import Architecture, ConceptModel, Encoding
 
 
 class CBM(ConceptModel):
-    """Features → one logit for each concept → sigmoid → a linear map to the classes."""
+    """Features → one logit for each concept → sigmoid → a linear map to the classes.
 
-    additive = True
+    Attributes:
+        concept_head/class_head: The two linear layers. A subclass may replace either.
+    """
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__(architecture, pretrained)
@@ -26,6 +28,10 @@ class CBM(ConceptModel):
 
     def classify(self, encoding: Encoding, corrections: Tensor | None = None) -> Tensor:
         return self.class_head(intervene(encoding.logits.sigmoid(), corrections))
+
+    @property
+    def additive(self) -> bool:
+        return type(self).classify is CBM.classify and type(self.class_head) is nn.Linear
 
 
 class SequentialCBM(CBM):
@@ -54,10 +60,6 @@ class CoopCBM(CBM):
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__(architecture, pretrained)
         self.auxiliary_head = nn.Linear(self.backbone.width, self.classes)
-
-    @classmethod
-    def method_name(cls, loss: str, randint: bool) -> str:
-        return super().method_name(loss, randint).replace("-BCE", "")  # As published, with BCE.
 
     def extra_loss(self, encoding: Encoding, classes: Tensor | None) -> Tensor | None:
         if classes is None:

@@ -15,16 +15,13 @@ class CEM(ConceptModel):
 
     # The published model keeps the backbone's ImageNet layer, and Table 5 counts it.
     reads = "logits"
+    implies_randint = True
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__(architecture, pretrained)
         self.embed = nn.Linear(self.backbone.width, self.concepts * 2 * EMBEDDING)
         self.score = nn.Linear(2 * EMBEDDING, 1)
         self.class_head = nn.Linear(self.concepts * EMBEDDING, self.classes)
-
-    @classmethod
-    def usually_has_randint(cls, loss: str) -> bool:
-        return True
 
     def encode(self, inputs: Tensor, generator: torch.Generator | None = None) -> Encoding:
         pairs = leaky_relu(self.embed(self.backbone(inputs))).unflatten(1, (self.concepts, -1))

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, logsigmoid, normalize
 
-from cpo_tutorial.errors import InputError, check_same_shape
+from cpo_tutorial._support.errors import InputError, check_same_shape
+from cpo_tutorial._support.randomness import normal
 from cpo_tutorial.interventions import random_corrections
+from cpo_tutorial.losses import ConceptLoss
 from cpo_tutorial.models.base import Architecture, ConceptModel, Encoding
-from cpo_tutorial.randomness import normal
 
 EMBEDDING = 16
 CLASS_EMBEDDING = 128
@@ -27,6 +28,7 @@ class ProbCBM(ConceptModel):
     reads = "map"
     group_uncertainty = "mean"
     bounded_uncertainty = False
+    implies_randint = True
     usual_settings: ClassVar[dict[str, Any]] = {"loss": "bce", "randint": 0.5}
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
@@ -84,14 +86,10 @@ class ProbCBM(ConceptModel):
         return random_corrections(labels, rate, generator=generator, whole_images=True)
 
     @classmethod
-    def usually_has_randint(cls, loss: str) -> bool:
-        return True
-
-    @classmethod
-    def check_loss(cls, loss: str) -> None:
-        if loss != "bce":
+    def check_loss(cls, loss: ConceptLoss) -> None:
+        if not loss.is_likelihood:
             raise InputError(
-                f"ProbCBM cannot be trained with {loss.upper()}: its objective is an evidence "
+                f"ProbCBM cannot be trained with {loss.title}: its objective is an evidence "
                 "lower bound, which needs the concepts' likelihood (§5). Use the loss 'bce'."
             )
 

@@ -1,6 +1,6 @@
 """A saved model is a folder with ``model.json`` and ``model.safetensors``. No pickles."""
 
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +8,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
-from cpo_tutorial.errors import InputError, notice
-from cpo_tutorial.files import as_json, as_path, read_json, write_files
-from cpo_tutorial.models import Architecture, ConceptModel, build_model
-from cpo_tutorial.models.own import OWN, adopt
+from cpo_tutorial import models
+from cpo_tutorial._support.errors import InputError, notice
+from cpo_tutorial._support.files import as_json, as_path, read_json, write_files
+from cpo_tutorial._support.own_code import OWN, title_of
+from cpo_tutorial._support.stored_settings import ABSENT
+from cpo_tutorial.models import Architecture, ConceptModel
+from cpo_tutorial.models.backbones import backbone_name
+from cpo_tutorial.models.base import ModelOptions
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
@@ -29,35 +33,58 @@ def save_model(model: ConceptModel, folder: str | Path, *, overwrite: bool = Fal
 def model_files(model: ConceptModel) -> dict[str, bytes]:
     weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     seen = {"trained_on": " ".join(sorted(model.trained_on))}
-    return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(asdict(model.architecture))}
+    return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(models.description(model))}
 
 
-def load_model(folder: str | Path, *, backbone: nn.Module | None = None) -> ConceptModel:
+def load_model(
+    folder: str | Path,
+    *,
+    backbone: nn.Module | None = None,
+    model: type[ConceptModel] | None = None,
+) -> ConceptModel:
     """Read a model that ``save_model`` or ``cpo-tutorial train`` wrote, ready to predict.
 
-    If it was trained on a module of your own, give that as ``backbone``: code is never saved.
+    Code is never saved. If the backbone was a module of your own, give it as ``backbone``. If
+    the model was of a class of your own, give that as ``model``.
     """
     folder = as_path(folder)
-    fields = read_json(folder / DESCRIPTION)
+    stored = {each.name: ABSENT[each.name] for each in fields(ModelOptions)}
+    stored |= read_json(folder / DESCRIPTION)
     if backbone is not None:
-        stored, fields["backbone"] = str(fields.get("backbone")), adopt(backbone)
-        if not stored.startswith(OWN):
-            raise InputError(f"The model in {folder} has the backbone {stored}. Leave yours out.")
-        if fields.get("feature_width") and stored != fields["backbone"]:
+        was, stored["backbone"] = str(stored.get("backbone")), backbone_name(backbone)
+        if not was.startswith(OWN):
+            raise InputError(f"The model in {folder} has the backbone {was}. Leave yours out.")
+        if stored.get("feature_width") and was != stored["backbone"]:
             notice("This backbone's layers or weights are not those that the model trained on.")
+    if model is not None:
+        stored["model"] = _same_class(str(stored.get("model")), model)
     try:
         for names in ("concept_names", "class_names"):
-            fields[names] = tuple(fields[names])
-        model = build_model(Architecture(**fields), pretrained=False)
-        model.load_state_dict(load_file(folder / WEIGHTS))
+            stored[names] = tuple(stored[names])
+        loaded = models.build_model(Architecture(**stored), pretrained=False)
+        loaded.load_state_dict(load_file(folder / WEIGHTS))
         with safe_open(folder / WEIGHTS, "pt") as file:
-            model.trained_on = frozenset((file.metadata() or {}).get("trained_on", "").split())
+            loaded.trained_on = frozenset((file.metadata() or {}).get("trained_on", "").split())
     except (KeyError, TypeError, OSError, RuntimeError, SafetensorError) as error:
         raise InputError(
             f"The model in {folder} is incomplete or damaged ({str(error).splitlines()[0]}). "
             f"Restore both {DESCRIPTION} and {WEIGHTS} from a copy."
+            + " Or your class has other layers than it had."
+            * (model is not None)
         ) from error
-    return model.eval()
+    return loaded.eval()
+
+
+def _same_class(stored: str, given: type[ConceptModel]) -> str:
+    name, was = models.model_name(given), title_of(stored) if stored.startswith(OWN) else stored
+    # Version 1 saved a subclass under the name of one of ours.
+    if not (
+        issubclass(given, models.MODELS[was]) if stored in models.MODELS else given.__name__ == was
+    ):
+        raise InputError(f"This model was saved as a {was}, not a {given.__name__}. Give that.")
+    if stored not in (name, *models.MODELS):
+        notice(f"The code of {was} may have changed since the model was trained.")
+    return name
 
 
 def as_model(given: Any) -> ConceptModel:

@@ -5,11 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from cpo_tutorial.errors import check_name
-from cpo_tutorial.studies.curves import epoch_curves, intervention_curves
-from cpo_tutorial.sweeps.comparisons import Rule
-from cpo_tutorial.sweeps.experiment_file import read_experiment
-from cpo_tutorial.sweeps.results import read_results
+from cpo_tutorial._support.errors import check_name
+from cpo_tutorial.experiments.comparisons import Rule
+from cpo_tutorial.experiments.experiment_file import read_experiment
+from cpo_tutorial.experiments.results import epoch_curves, intervention_curves, read_results
 
 __all__ = [
     "epoch_curves",

@@ -9,18 +9,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError, check_name, notice
+from cpo_tutorial._support.files import as_path, check_writable, write_files
+from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.data.features import cached_features
-from cpo_tutorial.data.images import ImageFiles, unreadable
-from cpo_tutorial.errors import InputError, check_name, notice
+from cpo_tutorial.data.images import ImageFiles, as_pil, unreadable
+from cpo_tutorial.data.tables.text import inert_table
 from cpo_tutorial.evaluation import batch_slices, evaluating
-from cpo_tutorial.files import as_path, check_writable, write_files
+from cpo_tutorial.experiments.inference import listed
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import frozen_network
 from cpo_tutorial.models.storage import as_model
-from cpo_tutorial.pages import render, thumbnail
-from cpo_tutorial.tables.listing import listed
-from cpo_tutorial.tables.text import inert
-from cpo_tutorial.views.pictures import as_pil
 
 SHOWN = 200
 Corrections = Mapping[str, Any] | None
@@ -50,7 +49,7 @@ class Explanation:
     exact: bool
 
     def __repr__(self) -> str:
-        return render("explanation.txt", why=self).decode().strip()
+        return render("reports/explanation.txt", why=self).decode().strip()
 
 
 def explain(
@@ -90,9 +89,8 @@ def predict_table(
     if files:
         doubtful = sorted(range(len(found)), key=lambda row: found[row].probability)[:SHOWN]
         cards = [(found[n], seen.ndim == 4 and thumbnail(as_pil(seen[n]))) for n in doubtful]
-        page = render("predictions.html", cards=cards, count=len(found), skipped=skipped)
-        safe = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
-        text = safe.rename(columns=inert).to_csv(index=False, float_format="%.4f")
+        page = render("reports/predictions.html", cards=cards, count=len(found), skipped=skipped)
+        text = inert_table(table).to_csv(index=False, float_format="%.4f")
         write_files(dict(zip(files, (page, text.encode()), strict=True)))
     return table
 

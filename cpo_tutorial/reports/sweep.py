@@ -7,9 +7,9 @@ from itertools import product
 import pandas as pd
 
 from cpo_tutorial import views
-from cpo_tutorial.runs.settings import as_cells
-from cpo_tutorial.sweeps.comparisons import compare, with_gain
-from cpo_tutorial.sweeps.experiment_file import Experiment
+from cpo_tutorial.experiments.comparisons import compare, with_gain
+from cpo_tutorial.experiments.experiment_file import Experiment
+from cpo_tutorial.experiments.settings import as_cells
 
 #: What tells a run's rows apart, in the measures that score it more than once.
 ROW_NAMES = ("weights", "update", "share", "round", "fold")

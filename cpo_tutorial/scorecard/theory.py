@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.losses import bce_loss, cpo_loss
-from cpo_tutorial.randomness import stream
 
 MARGINS = torch.linspace(-6, 6, 25, dtype=torch.float64)[:, None]
 

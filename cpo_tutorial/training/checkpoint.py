@@ -1,84 +1,67 @@
-"""The state of a run after its latest epoch, in one safetensors file. No pickles."""
+"""Resuming: all that the next epoch depends on, in one safetensors file. No pickles."""
 
 import json
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from cpo_tutorial._support import files
+from cpo_tutorial._support.errors import InputError, notice
+from cpo_tutorial._support.fields import NotNegative, typed
+from cpo_tutorial._support.randomness import global_generators
+from cpo_tutorial._support.stored_settings import DATA, RunIdentity
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.files import (
-    FORMAT_VERSION,
-    as_path,
-    check_version,
-    digest,
-    remove_scratch,
-    tensor_digest,
-    write_files,
-)
-from cpo_tutorial.models import Architecture, ConceptModel
-from cpo_tutorial.training.identity import RunIdentity
-from cpo_tutorial.training.recipe import Recipe
+from cpo_tutorial.models import description
+
+if TYPE_CHECKING:
+    from cpo_tutorial.training.loop import Stage
 
 CHECKPOINT = "checkpoint.safetensors"
 
-Row = dict[str, Any]
-Tensors = dict[str, dict[str, Tensor]]
-
-
-class Snapshot(NamedTuple):
-    """Named sets of tensors, and notes that JSON can hold."""
-
-    tensors: Tensors
-    notes: dict[str, Any]
-
-
-def describe_fit(
-    model: ConceptModel,
-    data: ConceptData,
-    recipe: Recipe,
-    seed: int,
-    stages: tuple[str, ...],
-    prior: ConceptModel | None,
-) -> RunIdentity:
-    values = {
-        **asdict(recipe),
-        **asdict(model.architecture),
-        "seed": seed,
-        "stages": stages,
-        "prior": prior and tensor_digest(*prior.state_dict().values()),
-        "images or labels": digest(data.train.identity(), data.val.identity()),
-    }
-    return RunIdentity(values, type(recipe), Architecture)
-
 
 class Checkpoint:
-    """The file that keeps a run's latest snapshot, written at most once in so many ``minutes``."""
+    """The file that keeps a run's latest state, written at most once in so many ``minutes``."""
 
     def __init__(self, folder: str | Path, minutes: float = 0.0) -> None:
-        if not isinstance(minutes, int | float) or not minutes >= 0:
-            raise InputError(f"checkpoint_minutes must be 0 or more, not {minutes!r}.")
-        self.folder, self.minutes = as_path(folder), minutes
+        self.folder = files.as_path(folder)
+        self.minutes = typed("checkpoint_minutes", minutes, NotNegative)
         self.path, self.written = self.folder / CHECKPOINT, time.monotonic()
 
     def is_due(self) -> bool:
         return time.monotonic() - self.written >= 60 * self.minutes
 
-    def write(self, snapshot: Snapshot) -> None:
+    def write(self, stage: "Stage") -> None:
+        optimiser = stage.optimiser
+        parts = {
+            "weights": stage.model.state_dict(),
+            "best": stage.best_weights if stage.best_epoch < len(stage.rows) else {},
+            "random": {name: each.get_state() for name, each in _generators(stage).items()},
+        }
+        for name, weight in optimiser.weights.items():
+            parts[f"optimiser/{name}"] = optimiser.inner.state.get(weight, {})
         flat = {
             f"{part}/{name}": value.detach().cpu().contiguous().clone()
-            for part, values in snapshot.tensors.items()
+            for part, values in parts.items()
             for name, value in values.items()
         }
-        header = {"format_version": FORMAT_VERSION, "run": self.run.values, "notes": snapshot.notes}
+        earlier = [
+            row for each in self.stages[: self.stages.index(stage)] for row in each.history()
+        ]
+        notes = {"earlier": earlier, "rows": stage.rows, "best_epoch": stage.best_epoch}
+        notes |= {"rate": optimiser.rate, "scaler": optimiser.scaler.state_dict()}
+        header = {"format_version": files.FORMAT_VERSION, "run": self.run.values, "notes": notes}
+        content = save(flat, {name: json.dumps(value) for name, value in header.items()})
         try:
-            write_files({self.path: save(flat, {k: json.dumps(v) for k, v in header.items()})})
+            files.write_files({self.path: content})
         except OSError as error:
             raise InputError(
                 f"Cannot write {self.path}: {error.strerror}. Mend that, and start the run "
@@ -86,28 +69,79 @@ class Checkpoint:
             ) from error
         self.written = time.monotonic()
 
-    def open(self, run: RunIdentity) -> Snapshot | None:
-        """Where the run was, if it has begun. Another run's file is refused, and left as it is."""
-        self.run = run
-        if not self.path.exists():
-            remove_scratch(self.path)
-            return None
-        tensors: Tensors = defaultdict(dict)
-        try:
-            with safe_open(self.path, "pt") as file:
-                header = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
-                for key in file.keys():  # noqa: SIM118
-                    part, _, name = key.partition("/")
-                    tensors[part][name] = file.get_tensor(key).clone()
-        except (SafetensorError, OSError, ValueError) as error:
-            raise InputError(
-                f"{self.path} is damaged ({error}). Restore it, or delete it to start afresh."
-            ) from error
-        check_version(header.get("format_version"), self.path)
-        if changes := run.differences(header["run"]):
+    def resume(self, stages: list["Stage"], data: ConceptData) -> list["Stage"]:
+        """The stages that are left, the first as it was. Another run's file is refused."""
+        self.stages, self.run = stages, _identity(stages, data)
+        header = self.header()
+        if header and (changes := self.run.differences(header["run"])):
             raise InputError(
                 f"{self.folder} holds the checkpoint of another run ({changes}). "
                 "Use its settings to resume it, or choose another folder."
             )
-        remove_scratch(self.path)
-        return Snapshot(tensors, header["notes"])
+        files.remove_scratch(self.path)
+        if not header:
+            return stages
+        done = 0
+        for row in header["notes"]["earlier"]:
+            done += row["epoch"] == 1
+            stages[done - 1].rows.append(row)
+            stages[done - 1].best_epoch += row["epoch"] * row["best"]
+        self._restore(stage := stages[done], header["notes"])
+        notice(f"Resuming from the checkpoint, after epoch {len(stage.rows)} ({stage.name}).")
+        return stages[done:]
+
+    def header(self) -> dict[str, Any]:
+        """The ``run`` that wrote the file, and its ``notes``. Empty if there is no file."""
+        if not self.path.exists():
+            return {}
+        with self._opened() as file:
+            header = {name: json.loads(text) for name, text in (file.metadata() or {}).items()}
+        files.check_version(header.get("format_version"), self.path)
+        return header
+
+    def _restore(self, stage: "Stage", notes: dict[str, Any]) -> None:
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        with self._opened() as file:
+            for key in file.keys():  # noqa: SIM118
+                part, _, name = key.rpartition("/")
+                parts[part][name] = file.get_tensor(key).clone()
+        stage.model.load_state_dict(parts["weights"])
+        stage.best_weights = parts["best"] or parts["weights"]
+        stage.rows, stage.best_epoch = notes["rows"], notes["best_epoch"]
+        for name, generator in _generators(stage).items():
+            if name in parts["random"]:  # The run may have begun on another kind of device.
+                generator.set_state(parts["random"][name])
+        optimiser, inner = stage.optimiser, stage.optimiser.inner
+        for name, weight in optimiser.weights.items():
+            for kind, value in parts[f"optimiser/{name}"].items():
+                if kind == "step":
+                    value = value.to(optimiser.device if inner.defaults["fused"] else "cpu")
+                else:  # A fused step walks through memory, so the layout must be the weight's.
+                    value = torch.empty_like(weight).copy_(value)
+                inner.state[weight][kind] = value
+        optimiser.set_rate(notes["rate"])
+        if notes["scaler"]:  # Empty if the run began on a device that needed none.
+            optimiser.scaler.load_state_dict(notes["scaler"])
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        try:
+            with safe_open(self.path, "pt") as file:
+                yield file
+        except (SafetensorError, OSError, ValueError) as error:
+            raise InputError(
+                f"{self.path} is damaged ({error}). Restore it, or delete it to start afresh."
+            ) from error
+
+
+def _identity(stages: list["Stage"], data: ConceptData) -> RunIdentity:
+    first, prior = stages[0], stages[0].objective.prior
+    values = asdict(first.recipe) | description(first.model)
+    values |= {"seed": first.seed, "stages": [stage.name for stage in stages]}
+    values["prior"] = prior and files.tensor_digest(*prior.state_dict().values())
+    values[DATA] = files.digest(data.train.identity(), data.val.identity())
+    return RunIdentity(values, first.recipe)
+
+
+def _generators(stage: "Stage") -> dict[str, torch.Generator]:
+    return stage.random | global_generators(stage.model.device)

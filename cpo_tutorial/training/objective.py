@@ -1,17 +1,14 @@
 """What training minimises: task loss + λ · concept loss (§3)."""
 
-from functools import partial
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from cpo_tutorial.data.batches import Batch
-from cpo_tutorial.data.dataset import Split
-from cpo_tutorial.devices import send
-from cpo_tutorial.errors import InputError
-from cpo_tutorial.evaluation import evaluating, predict
+from cpo_tutorial._support.devices import send
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial.data.dataset import Batch, ConceptData, Split
+from cpo_tutorial.evaluation import answers, evaluating
+from cpo_tutorial.losses import LOSSES, loss_named
 from cpo_tutorial.metrics import concept_auc, task_accuracy, validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.base import Encoding
@@ -26,17 +23,17 @@ class Objective:
         stage: str,
         model: ConceptModel,
         recipe: Recipe,
-        train: Split,
+        data: ConceptData,
         prior: ConceptModel | None,
-        soft_labels: bool = False,
     ) -> None:
-        model.check_loss(recipe.loss)
-        if prior is not None and recipe.loss != "cpo":
-            raise InputError("Only CPO has a prior. Leave it out, or use the loss 'cpo'.")
+        self.loss, train = loss_named(recipe.loss), data.train
+        model.check_loss(self.loss)
+        if prior is not None:
+            self.loss.check_takes_a_prior()
         if prior is not None and recipe.class_prior:
             raise InputError("CPO takes one prior. Leave out either prior or class_prior.")
         self.stage, self.model, self.recipe, self.prior = stage, model, recipe, prior
-        self.loss = partial(recipe.concept_loss(), soft_labels=soft_labels)
+        self.soft_labels = train.soft_labels or data.val.soft_labels
         self.weights = self.class_prior = None
         if recipe.imbalance_weights:
             self.weights = imbalance_weights(train.concepts).to(model.device)
@@ -59,12 +56,11 @@ class Objective:
         self, logits: Tensor, labels: Tensor, prior: Tensor | None, draws: torch.Generator
     ) -> Tensor:
         # A Split checks its labels when it is made, so that no step has to.
-        options: dict[str, Any] = {"check_values": False}
-        if self.recipe.loss == "cpo":
-            options |= {"prior_logits": prior, "generator": draws}
+        options = {"check_values": False, "soft_labels": self.soft_labels}
+        loss = self.loss.bound(self.recipe, prior, draws)
         if self.weights is None:
-            return self.recipe.concept_weight * self.loss(logits, labels, **options)
-        each = self.loss(logits, labels, reduction="none", **options) * self.weights
+            return self.recipe.concept_weight * loss(logits, labels, **options)
+        each = loss(logits, labels, reduction="none", **options) * self.weights
         return self.recipe.concept_weight * each.sum() / (~labels.isnan()).sum().clamp(min=1)
 
     def prior_logits(self, batch: Batch) -> Tensor | None:
@@ -73,9 +69,19 @@ class Objective:
         with evaluating(self.prior):
             return self.prior.encode(batch.inputs.to(self.prior.device)).logits
 
+    @property
+    def likely_cause(self) -> str:
+        """Of a loss that is not finite."""
+        rate = f"Lower the learning rate (now {self.recipe.learning_rate:g})"
+        if self.recipe.loss in LOSSES:
+            return f"{rate}, and check that the inputs hold no NaN."
+        return (
+            f"Your loss {self.loss.title} must leave out labels that are NaN. If it does: {rate}."
+        )
+
     def validate(self, split: Split, draws: torch.Generator) -> dict[str, float]:
         """The loss and the scores on a whole split, with no RandInt."""
-        logits, class_logits, _ = predict(self.model, split.inputs)
+        logits, class_logits, _ = answers(self.model, split.inputs)
         accuracy = task_accuracy(class_logits, split.classes)
         auc = concept_auc(logits, split.hardened().concepts)
         loss = 0.0
@@ -84,7 +90,7 @@ class Objective:
         if self.stage != "classes":
             prior = None if self.class_prior is None else self.class_prior[split.classes]
             if self.prior is not None:
-                prior = predict(self.prior, split.inputs).concept_logits
+                prior = answers(self.prior, split.inputs).concept_logits
             logits, labels = (send(each, self.model.device) for each in (logits, split.concepts))
             loss += self.concept_term(logits, labels, prior, draws).item()
         return {

@@ -1,4 +1,4 @@
-"""The optimiser with its loss scaler, the learning rate's schedule, and their saved state."""
+"""The optimiser with its loss scaler, and the learning rate's schedule."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpo_tutorial.devices import compute_type
+from cpo_tutorial._support.devices import compute_type
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.training.recipe import Recipe
 
@@ -83,24 +83,3 @@ class Optimiser:
         self.rate = rate
         for group in self.inner.param_groups:
             group["lr"] = rate * group["factor"]
-
-    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        tensors = {
-            f"{name}/{kind}": value
-            for name, weight in self.weights.items()
-            for kind, value in self.inner.state.get(weight, {}).items()
-        }
-        return tensors, {"rate": self.rate, "scaler": self.scaler.state_dict()}
-
-    def restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
-        for key, value in tensors.items():
-            name, _, kind = key.rpartition("/")
-            weight = self.weights[name]
-            if kind == "step":
-                value = value.to(self.device if self.inner.defaults["fused"] else "cpu")
-            else:  # A fused step walks through memory, so the layout must be the weight's.
-                value = torch.empty_like(weight).copy_(value)
-            self.inner.state[weight][kind] = value
-        self.set_rate(notes["rate"])
-        if notes["scaler"]:  # Empty if the run began on a device that needed none.
-            self.scaler.load_state_dict(notes["scaler"])

@@ -8,8 +8,8 @@ from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from PIL import Image
 from torch import Tensor
 
-from cpo_tutorial.datasets.bird_drawing import draw_bird
-from cpo_tutorial.datasets.birds import SPECIES, TRAITS, traits_of
+from cpo_tutorial.data.sets.bird_drawing import draw_bird
+from cpo_tutorial.data.sets.birds import SPECIES, TRAITS, traits_of
 from cpo_tutorial.views.style import FAINT, INK
 
 Point = tuple[float, float]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from html import escape
 
-from PIL import Image
 from torch import Tensor
 
+from cpo_tutorial.data.images import as_pil
 from cpo_tutorial.views.plates import CARD, ROW, Html, data_url
 from cpo_tutorial.views.style import INK, MUTED
 
@@ -36,10 +36,6 @@ def concept_bars(
     )
     picture = f'<div style="align-self:center;margin:6px">{_picture(image, alt, 140)}</div>'
     return _card(f'{picture}<div style="flex:0 1 520px;columns:255px;gap:4px">{bars}</div>', alt)
-
-
-def as_pil(image: Tensor) -> Image.Image:
-    return Image.fromarray(image.permute(1, 2, 0).cpu().numpy())
 
 
 def _picture(image: Tensor, alt: str, width: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
-from cpo_tutorial.errors import InputError
+from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.views.charts import as_array
 from cpo_tutorial.views.style import FAINT, INK, MUTED, looks, wording
 

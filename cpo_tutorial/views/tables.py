@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from cpo_tutorial.errors import check_name
+from cpo_tutorial._support.errors import check_name
 from cpo_tutorial.views.plates import Html
 from cpo_tutorial.views.style import wording
 

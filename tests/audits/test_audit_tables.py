@@ -15,9 +15,9 @@ from PIL import Image
 from cpo_tutorial import InputError, load_table
 from cpo_tutorial.audit import audit_table, repair, tables
 from cpo_tutorial.cli import main
-from cpo_tutorial.datasets.cub import read_answers, read_index
+from cpo_tutorial.data.sets.cub import read_answers, read_index
+from cpo_tutorial.data.tables.reader import read_table
 from cpo_tutorial.models.backbones import PHOTO_BACKBONE
-from cpo_tutorial.tables.reader import read_table
 
 ODD = '=1+1;@b <b>a&"b"</script>'
 RING = {"ignore_columns": ["ring"]}

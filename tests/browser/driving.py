@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from cpo_tutorial import predict
 from cpo_tutorial.data.augmentation import block, crop
-from cpo_tutorial.studies.uncertainty import uncertainty_range
+from cpo_tutorial.experiments.measures.uncertainty import uncertainty_range
 
 TOLERANCE = 0.005
 

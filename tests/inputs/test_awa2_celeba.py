@@ -5,11 +5,11 @@ import pytest
 from folders import add_awa2_images, make_awa2, make_celeba
 
 from cpo_tutorial import InputError, run
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.data import load_awa2, load_celeba
-from cpo_tutorial.datasets import celeba
-from cpo_tutorial.errors import Notice
+from cpo_tutorial.data.sets import celeba
 
-pytestmark = pytest.mark.filterwarnings("ignore::cpo_tutorial.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::cpo_tutorial._support.errors.Notice")
 
 
 def assert_rows_follow_folders(data, animals, matrix):

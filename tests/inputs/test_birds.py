@@ -5,9 +5,9 @@ from torchvision.transforms.v2 import RandomResizedCrop
 
 from cpo_tutorial import InputError, Split, toy_birds
 from cpo_tutorial.data.augmentation import crop, random_crop_boxes
-from cpo_tutorial.datasets.bird_drawing import COLOURS, PARTS, draw_bird
-from cpo_tutorial.datasets.birds import SPECIES, TRAITS, part_of, traits_of
-from cpo_tutorial.studies.crops import lost_to_crops
+from cpo_tutorial.data.sets.bird_drawing import COLOURS, PARTS, draw_bird
+from cpo_tutorial.data.sets.birds import SPECIES, TRAITS, part_of, traits_of
+from cpo_tutorial.experiments.measures.crops import lost_to_crops
 
 
 def test_species_differ_and_every_concept_occurs(few_birds):

@@ -7,9 +7,9 @@ from folders import cub_answer, make_cub, write_lines
 from PIL import Image
 
 from cpo_tutorial import InputError, add_noise, evaluate, run
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.data import load_cub
-from cpo_tutorial.datasets import cub
-from cpo_tutorial.errors import Notice
+from cpo_tutorial.data.sets import cub
 
 
 @pytest.fixture

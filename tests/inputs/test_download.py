@@ -13,9 +13,9 @@ import pytest
 from folders import make_awa2, make_cub
 
 from cpo_tutorial import InputError
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.data import load_awa2, load_cub
-from cpo_tutorial.datasets import awa2, cub, download
-from cpo_tutorial.errors import Notice
+from cpo_tutorial.data.sets import awa2, cub, download
 
 MIB = 2**20
 PARTIAL = Path("home/CUB_200_2011.tgz.part")

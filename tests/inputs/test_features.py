@@ -7,11 +7,11 @@ import torch
 from folders import write_image, write_lines
 
 from cpo_tutorial import InputError, evaluate, fit, predict, run
+from cpo_tutorial._support.files import atomic, cache_folder
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.features import cached_features
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.pixels import cached_pixels
-from cpo_tutorial.files import atomic, cache_folder
 from cpo_tutorial.models.backbones import TimmBackbone
 
 

@@ -19,8 +19,8 @@ from cpo_tutorial import (
     run,
     toy_birds,
 )
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.data.images import save_images
-from cpo_tutorial.errors import Notice
 from cpo_tutorial.recorded.checkpoints import toy_models
 from cpo_tutorial.views.widgets import intervention_desk
 

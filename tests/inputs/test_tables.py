@@ -16,9 +16,9 @@ from PIL import Image
 
 from cpo_tutorial import InputError, from_arrays, load_table, run
 from cpo_tutorial.data import images
-from cpo_tutorial.tables.cells import LIMITS
-from cpo_tutorial.tables.reader import read_table
-from cpo_tutorial.tables.text import inert, plain
+from cpo_tutorial.data.tables.cells import LIMITS
+from cpo_tutorial.data.tables.reader import read_table
+from cpo_tutorial.data.tables.text import inert, plain
 
 NAN = torch.nan
 CLEAN = [
@@ -346,14 +346,16 @@ def test_a_table_trains_by_its_path_or_as_a_frame():
 )
 def test_every_kind_of_image_has_its_true_colour(image, name, expected):
     image.save(name)
-    assert images.read_image(name, 4)[:, 0, 0].tolist() == pytest.approx(expected, abs=2)
+    assert images.ImageFiles((Path(name),), 4, 1.0)[0][:, 0, 0].tolist() == pytest.approx(
+        expected, abs=2
+    )
 
 
 def test_a_photograph_is_turned_the_right_way_up():
     image, exif = Image.linear_gradient("L"), Image.Exif()
     exif[0x0112] = 6  # To be turned a quarter clockwise, so that the dark top is on the right.
     image.save("turned.jpg", exif=exif)
-    pixels = images.read_image("turned.jpg", 8)[0]
+    pixels = images.ImageFiles((Path("turned.jpg"),), 8, 1.0)[0][0]
     assert pixels[:, 0].min() > 200 and pixels[:, -1].max() < 50
 
 

@@ -9,8 +9,8 @@ import openpyxl
 import pytest
 
 from cpo_tutorial import InputError
-from cpo_tutorial.tables.formats import read_cells
-from cpo_tutorial.tables.options import TableOptions
+from cpo_tutorial.data.tables.formats import read_cells
+from cpo_tutorial.data.tables.options import TableOptions
 
 ROWS = [["image", "class", "x"], ["a", "jay", 1], ["b", "owl", 0]]
 

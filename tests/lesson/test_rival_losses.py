@@ -5,11 +5,11 @@ import torch
 from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
 from torchvision.ops import sigmoid_focal_loss
 
-from cpo_tutorial import InputError, Recipe, Split, run
+from cpo_tutorial import InputError, Recipe, Split, losses, run
+from cpo_tutorial.experiments.inputs import settle
+from cpo_tutorial.experiments.measures.memorisation import memorisation_history
+from cpo_tutorial.experiments.run import new_model
 from cpo_tutorial.losses import focal_loss, forward_corrected_loss, gce_loss, smoothed_loss
-from cpo_tutorial.runs.inputs import settle
-from cpo_tutorial.runs.single_run import new_model
-from cpo_tutorial.studies.memorisation import memorisation_history
 from cpo_tutorial.training.objective import Objective, class_prior_logits, imbalance_weights
 
 Z = torch.linspace(-4, 4, 12, dtype=torch.float64).view(4, 3)
@@ -33,7 +33,7 @@ def test_each_loss_is_its_textbook_formula():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("name", RIVALS)
 def test_extreme_logits_stay_finite_and_unknown_labels_are_left_out(name, dtype):
-    loss = Recipe(loss=name).concept_loss()
+    loss = losses.LOSSES[name].bound(Recipe(), None, None)
     logits = torch.tensor([[-100, 100, -100, 100, 3]], dtype=dtype, requires_grad=True)
     labels = torch.tensor([[0, 0, 1, 1, torch.nan]])
     value = loss(logits, labels)
@@ -59,7 +59,7 @@ def test_counts_leave_out_unknown_labels():
 def test_imbalance_weights_multiply_each_concepts_whole_term(few_birds):
     given = {"loss": "bce", "imbalance_weights": True, "concept_weight": 1}
     settings, data = settle(few_birds, given)
-    objective = Objective("joint", new_model(data, settings).cpu(), settings, data.train, None)
+    objective = Objective("joint", new_model(data, settings).cpu(), settings, data, None)
     labels = data.train.concepts
     logits, weights = torch.linspace(-2, 2, labels.numel()).view_as(labels), 1 / labels.mean(0) - 1
     expected = binary_cross_entropy_with_logits(logits, labels, weights)

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from cpo_tutorial import InputError, Split, add_noise, evaluate, from_arrays, losses, predict, run
+from cpo_tutorial.experiments.measures.gradients import gradients_under_noise
+from cpo_tutorial.experiments.measures.memorisation import repeated
+from cpo_tutorial.experiments.measures.uncertainty import fit_temperature
 from cpo_tutorial.interventions import intervene, random_corrections
 from cpo_tutorial.metrics import calibration_error, concept_auc
 from cpo_tutorial.models import MODELS
 from cpo_tutorial.noise import flip_labels
-from cpo_tutorial.studies.gradients import gradients_under_noise
-from cpo_tutorial.studies.memorisation import repeated
-from cpo_tutorial.studies.uncertainty import fit_temperature
 
 RIVALS = [losses.bce_loss, losses.smoothed_loss, losses.focal_loss, losses.gce_loss]
 RIVALS += [partial(losses.forward_corrected_loss, flip_rate=0.2)]

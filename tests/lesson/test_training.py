@@ -18,11 +18,11 @@ from cpo_tutorial import (
     predict,
     run,
 )
+from cpo_tutorial.experiments.measures.gradients import gradients_under_noise
+from cpo_tutorial.experiments.measures.streaming import stream_updates
+from cpo_tutorial.experiments.run import new_model
+from cpo_tutorial.experiments.settings import make_settings
 from cpo_tutorial.models import build_model
-from cpo_tutorial.runs.settings import make_settings
-from cpo_tutorial.runs.single_run import new_model
-from cpo_tutorial.studies.gradients import gradients_under_noise
-from cpo_tutorial.studies.streaming import stream_updates
 
 
 def same_weights(first, second):
@@ -109,7 +109,7 @@ def test_a_loss_that_turns_nan_is_named(features):
     [
         ({"lerning_rate": 1}, "Did you mean 'learning_rate'"),
         ({"epochs": 2.5}, "whole number"),
-        ({"epochs": 0}, "above 0"),
+        ({"epochs": 0}, "from 1 up"),
         ({"noise": True}, "a number"),
         ({"augment": True}, "cannot be augmented"),
         ({"model": "probcbm", "batch_size": 1}, "batch of one"),
@@ -128,7 +128,7 @@ def test_bad_settings_are_named(features, settings, message):
 def test_a_stream_starts_from_one_model_and_freezes_its_class_head(features, monkeypatch):
     heads = []
     noting = lambda model, split: heads.append(model.class_head) or evaluate(model, split)  # noqa: E731
-    monkeypatch.setattr("cpo_tutorial.studies.streaming.evaluate", noting)
+    monkeypatch.setattr("cpo_tutorial.experiments.measures.streaming.evaluate", noting)
     settings = make_settings(backbone="features", estimator="expected", epochs=20, stop_on="loss")
     table = stream_updates(features, settings)
     assert len(table) == 2 * 3 * 4

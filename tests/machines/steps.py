@@ -2,19 +2,19 @@
 
 import torch
 
-from cpo_tutorial.devices import on_device
+from cpo_tutorial._support.devices import on_device
+from cpo_tutorial.experiments.inputs import settle
+from cpo_tutorial.experiments.run import new_model
+from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.models import MODELS
-from cpo_tutorial.runs.inputs import settle
-from cpo_tutorial.runs.single_run import new_model
-from cpo_tutorial.training.fit import Stage
+from cpo_tutorial.training.loop import Stage
 from cpo_tutorial.training.objective import Objective
-from cpo_tutorial.training.recipe import CONCEPT_LOSSES
 
 TINY = {"backbone": "test_resnet", "finetune": True, "pretrained": False, "batch_size": 16}
 TINY |= {"embedding_samples": 2, "rotation": 10, "image_size": 32}
 CASES = [
     *({"model": name} for name in MODELS),
-    *({"loss": name} for name in CONCEPT_LOSSES if name != "cpo"),
+    *({"loss": name} for name in LOSSES if name != "cpo"),
     {"class_prior": True, "imbalance_weights": True},
     {"whole_set": True, "samples": 2},
     {"sharpness": 0.1},
@@ -26,5 +26,5 @@ def stages_on(device, data, settings, with_prior=False):
     model = on_device(new_model(data, chosen), torch.device(device))
     prior = on_device(new_model(data, chosen), torch.device(device)) if with_prior else None
     for name in model.stages:
-        stage = Stage(Objective(name, model, chosen, data.train, prior), 0)
+        stage = Stage(Objective(name, model, chosen, data, prior), 0)
         yield stage, stage.batches(data.train)

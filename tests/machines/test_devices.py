@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from cpo_tutorial import estimate_time, run
-from cpo_tutorial.devices import best_device, compute_type
-from cpo_tutorial.training.fit import Stage
+from cpo_tutorial._support.devices import best_device, compute_type
+from cpo_tutorial.training.loop import Stage
 
 
 @pytest.mark.parametrize(

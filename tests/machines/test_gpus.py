@@ -9,17 +9,17 @@ from rehearsal.widgets import use
 from steps import CASES, TINY, stages_on
 
 from cpo_tutorial import add_noise, intervention_curve, load_model, predict, run, toy_birds
+from cpo_tutorial._support.devices import on_device, send
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.audit import repair
 from cpo_tutorial.cli import main
-from cpo_tutorial.devices import on_device, send
-from cpo_tutorial.errors import Notice
+from cpo_tutorial.experiments.measures.gradients import gradients_under_noise
+from cpo_tutorial.experiments.measures.memorisation import memorisation_history
+from cpo_tutorial.experiments.measures.streaming import stream_updates
+from cpo_tutorial.experiments.measures.uncertainty import uncertainty_report
+from cpo_tutorial.experiments.settings import make_settings
 from cpo_tutorial.models import MODELS, backbones
 from cpo_tutorial.recorded.checkpoints import toy_models
-from cpo_tutorial.runs.settings import make_settings
-from cpo_tutorial.studies.gradients import gradients_under_noise
-from cpo_tutorial.studies.memorisation import memorisation_history
-from cpo_tutorial.studies.streaming import stream_updates
-from cpo_tutorial.studies.uncertainty import uncertainty_report
 from cpo_tutorial.training.checkpoint import Checkpoint
 from cpo_tutorial.views.widgets import intervention_desk, uncertainty_explorer
 

@@ -10,7 +10,7 @@ from stand_in import T4, OldMac, Refused
 from torch import nn
 from torch.nn import functional as F
 
-from cpo_tutorial.devices import best_device, compute_type
+from cpo_tutorial._support.devices import best_device, compute_type
 
 
 def on(device, *shape):

@@ -11,8 +11,8 @@ import pytest
 import cpo_tutorial
 from cpo_tutorial import losses
 from cpo_tutorial.cli import build_parser
-from cpo_tutorial.runs.settings import SETTING_NAMES, make_settings
-from cpo_tutorial.sweeps.experiment_file import read_experiment
+from cpo_tutorial.experiments.experiment_file import read_experiment
+from cpo_tutorial.experiments.settings import SETTINGS, make_settings
 
 ROOT = Path(__file__).parents[2]
 USING = (ROOT / "book/using.md").read_text(encoding="utf-8")
@@ -48,7 +48,7 @@ def test_the_example_experiment_reads():
 
 
 def test_every_setting_is_described_and_the_recipes_are_the_defaults():
-    assert [name for name in SETTING_NAMES if f"`{name}`" not in USING] == []
+    assert [name for name in SETTINGS if f"`{name}`" not in USING] == []
     recipes = [make_settings(), make_settings(data="cub"), make_settings(finetune=True)]
     rows = USING.split("| fine-tuned |\n")[1].split("\n\n")[0].splitlines()[1:]
     assert len(rows) == 8
@@ -58,7 +58,7 @@ def test_every_setting_is_described_and_the_recipes_are_the_defaults():
 
 
 @pytest.mark.parametrize(
-    "name", ["losses", "noise", "evaluation", "runs.single_run", "audit.labels"]
+    "name", ["losses", "noise", "experiments.inference", "experiments.run", "audit.labels"]
 )
 def test_the_examples_in_docstrings_are_true(name):
     failed, tried = doctest.testmod(import_module(f"cpo_tutorial.{name}"))
@@ -68,7 +68,8 @@ def test_the_examples_in_docstrings_are_true(name):
 def test_the_reference_has_every_name_that_the_package_exports():
     page = (ROOT / "book/reference.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"auto\w+:: (?:[\w.]+\.)?(\w+)", page)) | set(losses.__all__)
-    assert set(cpo_tutorial.__all__) - listed == set()
+    modules = set(re.findall(r"cpo_tutorial\.(\w+)", page))
+    assert set(cpo_tutorial.__all__) - listed - modules == set()
 
 
 def test_the_map_names_only_code_that_exists():

@@ -7,23 +7,28 @@ import pandas as pd
 import pytest
 
 from cpo_tutorial import InputError, recorded, sweep
-from cpo_tutorial.runs.settings import Settings, make_settings
-from cpo_tutorial.sweeps.experiment_file import read_experiment
-from cpo_tutorial.sweeps.measures import MEASURES
+from cpo_tutorial._support.stored_settings import ABSENT
+from cpo_tutorial.experiments.experiment_file import read_experiment
+from cpo_tutorial.experiments.measures import MEASURES
+from cpo_tutorial.experiments.settings import make_settings
 
 NAMES = recorded.experiment_names()
 TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()
 
 
-def matching(table, values):
+def matching(table, values, pinned=False):
+    """A table of tuning holds only what its file stated then, and nothing that was pinned later."""
     keep = np.ones(len(table), dtype=bool)
     for name, value in values.items():
         if name not in table:  # The setting was added after the table was recorded.
-            assert value == getattr(Settings, name), name
+            assert pinned or (value or None) == (ABSENT[name] or None), name
+            continue
+        if name == "image_size" and table[name].isna().all():  # Version 1 left it unresolved.
             continue
         value = ", ".join(value) if isinstance(value, tuple) else value
         column = table[name].to_numpy()
-        keep &= pd.isna(column) if value in (None, "") else column == value
+        blank = pd.isna(column)
+        keep &= blank if value in (None, "") else (column == value) | (blank & pinned)
     return table[keep]
 
 
@@ -36,7 +41,7 @@ def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
         best = {}
         if plan.candidates:
             trials = recorded.results(name, tuning=True)
-            trials = matching(trials, {"method": plan.method, **plan.tuned_at})
+            trials = matching(trials, {"method": plan.method, **plan.tuned_at}, pinned=True)
             scores = [matching(trials, each)["val_score"].item() for each in plan.candidates]
             best = plan.candidates[pd.Series(scores).idxmax()]
         settings = make_settings(**plan.settings | best).as_dict()

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 from cpo_tutorial import InputError, recorded
+from cpo_tutorial.experiments.comparisons import Interval, Rule, compare, tuned
 from cpo_tutorial.scorecard import scorecard
-from cpo_tutorial.sweeps.comparisons import Interval, Rule, compare, tuned
 
 SEQUENTIAL = "CPO helps a sequentially trained CBM."
 

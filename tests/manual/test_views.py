@@ -64,7 +64,7 @@ def test_sharp_birds_are_the_test_birds():
 def test_in_a_notebook_a_bar_that_stops_early_goes_away(monkeypatch):
     monkeypatch.delenv("TQDM_DISABLE", raising=False)
     monkeypatch.setattr(tqdm.auto, "tqdm", tqdm.notebook.tqdm)
-    spec = importlib.util.find_spec("cpo_tutorial.progress")
+    spec = importlib.util.find_spec("cpo_tutorial._support.progress")
     spec.loader.exec_module(progress := importlib.util.module_from_spec(spec))
     with progress.progress_bar(None, "joint", True, total=10) as bar:
         bar.update(4)

@@ -2,7 +2,7 @@
 
 Run it once, with the release's own package and reference page:
 
-    python tests/promises/freeze.py book/reference.md tests/promises/version_1
+    python tests/promises/freeze.py book/reference.md tests/promises/version_2_COMMIT
 """
 
 import json

@@ -1,4 +1,4 @@
-"""What version 1 wrote opens, gives the same answers, resumes, and is not computed again."""
+"""What each release wrote opens, gives the same answers, resumes, and is not computed again."""
 
 import json
 import shutil
@@ -17,14 +17,14 @@ from cpo_tutorial.models import build_model
 from cpo_tutorial.recorded import read_results
 from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
 
-FROZEN = Path(__file__).parent / "version_1"
+RELEASES = sorted(Path(__file__).parent.glob("version_*"))
 ON_TABLE = {"backbone": "cnn", "image_size": 32, "epochs": 4, "noise": 0.1}
 
 
-@pytest.fixture(autouse=True)
-def stored(isolated, monkeypatch):
-    monkeypatch.setenv("CPO_DEVICE", "cpu")
-    shutil.copytree(FROZEN, ".", dirs_exist_ok=True)
+@pytest.fixture(autouse=True, params=RELEASES, ids=lambda path: path.name)
+def frozen(request, isolated):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    return request.param
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def assert_same_history(folder):
     assert ours["train_loss"].tolist() == pytest.approx(theirs["train_loss"].tolist(), rel=2e-3)
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (FROZEN / "models").iterdir()))
+@pytest.mark.parametrize("name", sorted(path.name for path in (RELEASES[0] / "models").iterdir()))
 def test_a_model_gives_the_same_answers(name):
     data = load_table("labels.csv") if name == "cnn" else small_features()
     answers = predict(load_model(f"models/{name}"), data.test.inputs)._asdict()
@@ -73,24 +73,24 @@ def test_a_run_stopped_in_its_second_stage_resumes(epochs):
     assert_same_history("features")
 
 
-def test_a_finished_run_is_read(epochs):
+def test_a_finished_run_is_read(epochs, frozen):
     with pytest.warns(UserWarning, match="had finished"):
         runs = [
             run(small_features(), out="finished/features", **ON_FEATURES),
             run("labels.csv", out="finished/table", **ON_TABLE),
         ]
     assert not epochs
-    scores = [json.loads(p.read_text()) for p in sorted(FROZEN.glob("finished/*/metrics.json"))]
+    scores = [json.loads(p.read_text()) for p in sorted(frozen.glob("finished/*/metrics.json"))]
     for found in ([each.metrics for each in runs], read_results("finished").to_dict("records")):
         assert [each["val_score"] for each in found] == [each["val_score"] for each in scores]
 
 
-def test_a_finished_sweep_is_not_computed_again(epochs):
+def test_a_finished_sweep_is_not_computed_again(epochs, frozen):
     table = sweep("study.toml", "finished_sweep")
     assert not epochs
-    earlier = read_results(FROZEN / "finished_sweep/study.csv")
+    earlier = read_results(frozen / "finished_sweep/study.csv").drop(columns="format_version")
     pd.testing.assert_frame_equal(read_results("finished_sweep/study.csv")[[*earlier]], earlier)
-    assert len(table) == 2
+    assert len(table) == 2 and not [*Path("finished_sweep").glob("*earlier*")]
 
 
 def test_a_stopped_sweep_resumes_inside_its_last_run(epochs):
@@ -117,25 +117,25 @@ def fields(path):
     return set(pd.read_csv(path).columns)
 
 
-def test_what_is_written_today_has_every_field_of_version_1():
+def test_what_is_written_today_has_every_field_of_the_release(frozen):
     """A field may be added. To drop one or change its type takes a new version and a migration."""
     shutil.rmtree("audit"), shutil.rmtree("finished"), shutil.rmtree("finished_sweep")
     main([*TRAIN.split(), "--out", "finished/table"])
     main(["audit", "labels.csv", "--out", "audit", "--backbone", "cnn"])
     sweep("study.toml", "finished_sweep")
     folders = ("finished/table", "audit", "finished_sweep")
-    frozen = [path for each in folders for path in (FROZEN / each).glob("*.[cj]s*")]
-    assert len(frozen) == 9
-    for path in frozen:
-        assert fields(path) <= fields(path.relative_to(FROZEN)), path.name
+    stored = [path for each in folders for path in (frozen / each).glob("*.[cj]s*")]
+    assert len(stored) >= 9
+    for path in stored:
+        assert fields(path) <= fields(path.relative_to(frozen)), path.name
 
 
 def test_a_later_format_is_refused_and_kept():
     path = Path("stopped/table", CHECKPOINT)
     with safe_open(path, "pt") as file:
-        header = file.metadata() | {"format_version": "2"}
+        header = file.metadata() | {"format_version": "99"}
     save_file({k: v.clone() for k, v in load_file(path).items()}, path, header)
     before = path.read_bytes()
-    with pytest.raises(InputError, match="format version 2"):
+    with pytest.raises(InputError, match="format version 99"):
         run("labels.csv", out="stopped/table", **ON_TABLE)
     assert path.read_bytes() == before

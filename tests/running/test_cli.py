@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from cpo_tutorial import evaluate, load_model, predict, toy_birds
+from cpo_tutorial._support.devices import best_device
 from cpo_tutorial.cli import main
 from cpo_tutorial.data import load_cub
-from cpo_tutorial.devices import best_device
 from cpo_tutorial.metrics import task_accuracy
 
 
@@ -22,7 +22,7 @@ def test_the_first_run_needs_no_arguments_and_no_network(monkeypatch, capsys):
     monkeypatch.setattr("socket.socket.connect", no_network)
     assert main(["train"]) == 0
     scores = metrics("runs/birds-cpo-1")
-    assert scores["format_version"] == 1
+    assert scores["format_version"] == 2
     assert scores["task_accuracy"] > 0.75
     assert f"{scores['concept_auc']:.3f}" in capsys.readouterr().out
     again = evaluate(load_model("runs/birds-cpo-1"), toy_birds().test)

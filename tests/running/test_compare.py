@@ -11,10 +11,10 @@ from scipy.stats import t
 
 from cpo_tutorial import InputError, TrainingError, compare_losses, recorded
 from cpo_tutorial.cli import main
+from cpo_tutorial.experiments import measures
+from cpo_tutorial.experiments.experiment_file import read_experiment
+from cpo_tutorial.experiments.jobs import Job
 from cpo_tutorial.reports.sweep import sweep_report
-from cpo_tutorial.sweeps import measures
-from cpo_tutorial.sweeps.experiment_file import read_experiment
-from cpo_tutorial.sweeps.jobs import Job
 
 CPO, BCE = "CBM-CPO", "CBM-BCE + RandInt"
 QUICK = {"seeds": 2, "epochs": 2, "concept_weights": [1, 10]}
@@ -110,7 +110,7 @@ def test_the_command_takes_a_table_with_features(features, capsys):
     ("options", "message"),
     [
         ({"seeds": 1}, "2 seeds or more"),
-        ({"loss": "gce"}, "sets loss"),
+        ({"seed": 1}, "sets seed"),
         ({"model": "no_concepts"}, "adds no_concepts"),
         ({"model": "probcbm"}, "evidence lower bound"),
         ({"concept_weights": [-1]}, "0 or more"),
@@ -136,7 +136,7 @@ def test_runs_that_fail_give_no_verdict(features):
 
 
 def test_a_sweep_prints_its_scores_and_verdicts(features, capsys, monkeypatch):
-    monkeypatch.setattr("cpo_tutorial.sweeps.source.load_data", lambda *_: features)
+    monkeypatch.setattr("cpo_tutorial.experiments.inputs.load_data", lambda *_: features)
     Path("study.toml").write_text(
         '[settings]\nbackbone = "features"\nepochs = 1\n[grid]\nseed = [0, 1]\n'
         '[methods]\none = { loss = "bce" }\nsame = { loss = "bce" }\n'
@@ -148,9 +148,7 @@ def test_a_sweep_prints_its_scores_and_verdicts(features, capsys, monkeypatch):
     assert said.split()[-6:] == ["concept_auc", "0.000", "0.000", "0.000", "2", "tie"]
 
 
-@pytest.mark.parametrize(
-    "name", ["cub200_rivals", "cub_memorisation", "cub_streaming", "cub_crops"]
-)
+@pytest.mark.parametrize("name", ["cub200_rivals", "birds_gradients", "cub_streaming", "cub_crops"])
 def test_a_report_suits_other_measures_and_a_methods_own_grid(name):
     table = recorded.results(name).assign(error="")
     study = read_experiment(recorded.experiment_path(name))

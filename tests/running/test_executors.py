@@ -13,7 +13,7 @@ import pytest
 from folders import make_cub
 
 from cpo_tutorial import sweep
-from cpo_tutorial.errors import Notice
+from cpo_tutorial._support.errors import Notice
 
 STUDY = """
 [settings]

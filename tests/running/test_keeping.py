@@ -21,9 +21,10 @@ from cpo_tutorial import (
     save_model,
     sweep,
 )
+from cpo_tutorial._support.errors import Notice
+from cpo_tutorial._support.stored_settings import ABSENT
 from cpo_tutorial.audit import audit_table
 from cpo_tutorial.cli import main
-from cpo_tutorial.errors import Notice
 from cpo_tutorial.models import build_model
 from cpo_tutorial.recorded import read_results
 from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
@@ -147,7 +148,7 @@ def test_a_tables_column_options_are_stored_and_enough_to_run_it_again():
     run(load_table("odd.csv", **columns), out="loaded", **QUICK)
     for folder in ("command", "loaded"):
         stored = json.loads(Path(folder, "settings.json").read_text())
-        assert columns.items() <= stored.items() and stored.pop("format_version") == 1
+        assert columns.items() <= stored.items() and stored.pop("format_version") == 2
         with pytest.warns(Notice, match="had finished"):
             run(out=folder, **stored)
 
@@ -162,17 +163,20 @@ def test_a_sweep_finds_its_table_beside_its_file_and_takes_column_options(monkey
     assert sweep("../study.toml", "second")["error"].tolist() == [""]
 
 
-def test_a_setting_that_is_added_later_resumes_only_at_its_default(features, stopped):
+def test_a_setting_that_is_added_later_resumes_only_at_what_its_absence_meant(
+    features, stopped, monkeypatch
+):
     @dataclass(frozen=True, kw_only=True)
     class Later(Recipe):
-        warm_up: int = 0
+        warm_up: int = 3
 
     architecture = run(features, epochs=1).model.architecture
     stopped(fit, build_model(architecture), features, Recipe(epochs=2), checkpoint="out")
+    monkeypatch.setitem(ABSENT, "warm_up", 0)
     with pytest.raises(InputError, match="warm_up was 0"):
-        fit(build_model(architecture), features, Later(epochs=2, warm_up=3), checkpoint="out")
-    with pytest.warns(Notice, match="Resuming"):
         fit(build_model(architecture), features, Later(epochs=2), checkpoint="out")
+    with pytest.warns(Notice, match="Resuming"):
+        fit(build_model(architecture), features, Later(epochs=2, warm_up=0), checkpoint="out")
 
 
 def test_checkpoints_can_go_by_elapsed_time(features, monkeypatch):

@@ -5,7 +5,6 @@ import torch
 from torch import nn
 
 from cpo_tutorial import InputError, compare_losses, load_model, predict, run
-from cpo_tutorial.models import own
 from cpo_tutorial.recorded.checkpoints import FOLDER
 from cpo_tutorial.views.widgets import intervention_desk
 
@@ -19,16 +18,13 @@ def module():
 
 @pytest.mark.parametrize("model", ["cbm", "probcbm"])
 @pytest.mark.parametrize("finetune", [False, True])
-def test_it_trains_is_saved_without_code_and_is_never_changed(
-    module, few_birds, model, finetune, monkeypatch
-):
+def test_it_trains_is_saved_without_code_and_is_never_changed(module, few_birds, model, finetune):
     before = deepcopy(module.state_dict())
     result = run(few_birds, backbone=module, model=model, finetune=finetune, out="run", **QUICK)
     expected = predict(result, few_birds.test)
     torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
     if finetune:
         assert not torch.equal(result.model.backbone.network[0].weight, module[0].weight)
-    monkeypatch.setattr(own, "_MODULES", {})  # As in another process.
     with pytest.raises(InputError, match="backbone=module"):
         predict("run", few_birds.test)
     again = predict(load_model("run", backbone=module), few_birds.test)

@@ -5,16 +5,38 @@ from pathlib import Path
 
 import torch
 
-from cpo_tutorial import cpo_loss, predict, run
+from cpo_tutorial import cpo_loss, predict, run, toy_birds
 from cpo_tutorial.metrics import concept_auc
 
 PAGE = (Path(__file__).parents[2] / "book/recipes.md").read_text(encoding="utf-8")
-EXPORT, FROZEN, ONNX, LIGHTNING, PYC = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+LOSS, MODEL, NOISE, DATASET, EXPORT, FROZEN, ONNX, LIGHTNING, PYC = re.findall(
+    r"```python\n(.*?)```", PAGE, re.DOTALL
+)
 
 
 def ran(code, **names):
     exec(code, names)
     return names
+
+
+def test_a_loss_and_a_model_of_ones_own_each_take_under_ten_lines():
+    assert all(len([*filter(None, code.splitlines())]) < 10 for code in (LOSS, MODEL))
+    assert ran(LOSS)["result"].metrics["concept_auc"] > 0.8
+    made = ran(MODEL)
+    ours, theirs = (predict(made[name], made["result"].data.test) for name in ("model", "result"))
+    assert type(made["model"]) is made["Deep"] and torch.equal(ours[1], theirs[1])
+
+
+def test_the_noise_recipe_flips_a_fifth_of_the_images():
+    noisy, clean = ran(NOISE)["result"].data.train.concepts, toy_birds().train.concepts
+    wrong = (noisy != clean).float().mean(1)
+    assert 0.15 < (wrong > 0).float().mean() < 0.25 and 0.4 < wrong[wrong > 0].mean() < 0.6
+
+
+def test_a_torch_dataset_becomes_a_data_set():
+    made = ran(DATASET)
+    assert torch.equal(made["result"].data.test.concepts, made["birds"].test.concepts)
+    assert made["result"].metrics["concept_auc"] > 0.8
 
 
 def test_exported_models_answer_alike_for_another_batch_size(few_birds):

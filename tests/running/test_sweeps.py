@@ -11,14 +11,14 @@ import pytest
 from folders import make_cub, write_image
 
 from cpo_tutorial import InputError, sweep
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
-from cpo_tutorial.datasets import DATA_SETS, load_cub
-from cpo_tutorial.errors import Notice
+from cpo_tutorial.data.sets import DATA_SETS, load_cub
+from cpo_tutorial.experiments import run as single_run
+from cpo_tutorial.experiments.experiment_file import read_experiment
+from cpo_tutorial.experiments.measures.gradients import compare_gradients
+from cpo_tutorial.experiments.results import intervention_curves
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.runs import single_run
-from cpo_tutorial.studies.curves import intervention_curves
-from cpo_tutorial.studies.gradients import compare_gradients
-from cpo_tutorial.sweeps.experiment_file import read_experiment
 
 SMALL = '[settings]\ndata = "cub"\nbackbone = "cnn"\nepochs = 2\n'
 GRID = SMALL + '[grid]\nloss = ["bce", "cpo"]\nseed = [0, 1]\n'
@@ -71,7 +71,7 @@ def test_tuning_is_blind_to_the_test_split(root, monkeypatch):
     assert not first["concept_auc"].equals(second["concept_auc"])
 
 
-@pytest.mark.filterwarnings("ignore::cpo_tutorial.errors.Notice")
+@pytest.mark.filterwarnings("ignore::cpo_tutorial._support.errors.Notice")
 def test_only_runs_with_the_same_settings_and_data_are_reused(root, trainings):
     def new_runs(text):
         trainings.clear()
@@ -174,7 +174,7 @@ def test_a_method_overrides_the_grid_and_the_tuning():
         ("[tune]\nseed = [1, 2]", "not to be tuned"),
         ("[tune_at]\nnoise = 0.1", r"not in \[grid\]"),
         ("[grid\n", "not valid TOML.*line 1"),
-        ("format_version = 2", "Upgrade"),
+        ("format_version = 99", "Upgrade"),
         ("", "is empty"),
     ],
 )
@@ -208,7 +208,7 @@ def test_tuning_within_each_seed_takes_that_seeds_best(root):
 
 def test_a_new_version_or_a_default_spelt_out_computes_nothing_again(root, trainings, monkeypatch):
     sweep(experiment(SMALL), "out", root=root)
-    monkeypatch.setattr("cpo_tutorial.runs.provenance.version", lambda _: "9.0")
+    monkeypatch.setattr("cpo_tutorial.experiments.provenance.version", lambda _: "9.0")
     sweep(experiment(SMALL + "sharpness = 0\n"), "out", root=root)
     assert len(trainings) == 1
     with pytest.warns(Notice, match="earlier"):
@@ -227,7 +227,7 @@ def test_a_methods_name_stays_text(root, name):
 
 def test_gradients_are_those_of_the_model_and_noise_that_were_asked_for(root, monkeypatch):
     short = lambda data, settings, **_: compare_gradients(data, settings, 1, 1)  # noqa: E731
-    monkeypatch.setattr("cpo_tutorial.sweeps.measures.compare_gradients", short)
+    monkeypatch.setattr("cpo_tutorial.experiments.measures.compare_gradients", short)
     grid = '[grid]\nmodel = ["cbm", "cem"]\nnoise_kind = ["uniform", "group"]\n'
     path = experiment('measure = "gradients"\n' + SMALL + "noise = 0.3\n" + grid)
     with pytest.warns(Notice, match="epochs has no effect"):
@@ -243,7 +243,7 @@ def test_cost_is_timed_on_the_labels_and_seed_that_it_records(root, monkeypatch)
         seen.append((data.train.concepts, seed))
         return [None]
 
-    monkeypatch.setattr("cpo_tutorial.sweeps.measures.fit", fit)
+    monkeypatch.setattr("cpo_tutorial.experiments.measures.fit", fit)
     sweep(experiment('measure = "cost"\n' + SMALL + "noise = 1\nseed = 4\n"), "out", root=root)
     labels, seed = seen[-1]
     assert seed == 4 and labels.equal(1 - load_cub(root).train.concepts)

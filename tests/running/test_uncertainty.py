@@ -9,15 +9,19 @@ from hypothesis import strategies as st
 from sklearn.calibration import calibration_curve
 
 from cpo_tutorial import InputError, evaluate, predict, run, toy_birds
+from cpo_tutorial._support.files import read_json
 from cpo_tutorial.data import load_cub
 from cpo_tutorial.data.augmentation import GREY, block, random_block_boxes
-from cpo_tutorial.datasets.birds import part_of
-from cpo_tutorial.files import read_json
+from cpo_tutorial.data.sets.birds import part_of
+from cpo_tutorial.experiments.measures.uncertainty import (
+    fit_temperature,
+    hidden_parts,
+    under_blocks,
+)
+from cpo_tutorial.experiments.settings import make_settings
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models.base import Encoding
 from cpo_tutorial.recorded import checkpoints
-from cpo_tutorial.runs.settings import make_settings
-from cpo_tutorial.studies.uncertainty import fit_temperature, hidden_parts, under_blocks
 from cpo_tutorial.views.widgets import intervention_desk, uncertainty_explorer
 
 

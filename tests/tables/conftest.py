@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from cpo_tutorial.tables.reader import read_table
+from cpo_tutorial.data.tables.reader import read_table
 
 
 @pytest.fixture(autouse=True)

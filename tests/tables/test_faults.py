@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 from cpo_tutorial import InputError, from_arrays, load_table, run
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.data.images import open_rgb
-from cpo_tutorial.errors import Notice
-from cpo_tutorial.tables.formats import read_cells
-from cpo_tutorial.tables.options import TableOptions
-from cpo_tutorial.tables.reader import read_table
+from cpo_tutorial.data.tables.formats import read_cells
+from cpo_tutorial.data.tables.options import TableOptions
+from cpo_tutorial.data.tables.reader import read_table
 
-pytestmark = pytest.mark.filterwarnings("error::cpo_tutorial.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("error::cpo_tutorial._support.errors.Notice")
 
 
 def frame(**columns):

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from cpo_tutorial import InputError, from_arrays, load_table, run
+from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
-from cpo_tutorial.errors import Notice
-from cpo_tutorial.tables.cells import LIMITS, PLACES
-from cpo_tutorial.tables.reader import read_table
+from cpo_tutorial.data.tables.cells import LIMITS, PLACES
+from cpo_tutorial.data.tables.reader import read_table
 
-pytestmark = pytest.mark.filterwarnings("error::cpo_tutorial.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("error::cpo_tutorial._support.errors.Notice")
 
 LONG = [
     "image,class,concept,label,rater,certainty",

@@ -14,7 +14,7 @@ import traitlets
 from anywidget import AnyWidget
 from PIL.Image import Image
 
-from cpo_tutorial.errors import InputError
+from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.views.plates import data_url
 from cpo_tutorial.views.style import INK, looks
 

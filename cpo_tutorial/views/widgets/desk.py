@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from cpo_tutorial.evaluation import predict
+from cpo_tutorial.experiments.inference import predict
 from cpo_tutorial.models.storage import as_model
 from cpo_tutorial.views.widgets import export
 from cpo_tutorial.views.widgets.base import Json, LiveFigure

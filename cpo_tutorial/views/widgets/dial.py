@@ -5,11 +5,11 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from cpo_tutorial.datasets.bird_drawing import draw_bird
-from cpo_tutorial.datasets.birds import CONCEPT_NAMES, traits_of
-from cpo_tutorial.errors import InputError, check_name
-from cpo_tutorial.randomness import stream
-from cpo_tutorial.runs.settings import SETTING_NAMES
+from cpo_tutorial._support.errors import InputError, check_name
+from cpo_tutorial._support.randomness import stream
+from cpo_tutorial.data.sets.bird_drawing import draw_bird
+from cpo_tutorial.data.sets.birds import CONCEPT_NAMES, traits_of
+from cpo_tutorial.experiments.settings import SETTINGS
 from cpo_tutorial.views.plates import data_url
 from cpo_tutorial.views.style import wording
 from cpo_tutorial.views.widgets.base import LiveFigure, methods
@@ -71,7 +71,7 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
 def _check_only_seeds_differ(runs: pd.DataFrame, keys: list[str]) -> None:
     """A bar is a mean over seeds, so no seed may be in it twice."""
     groups = runs.groupby(keys + ["seed"] * ("seed" in runs))
-    columns = [column for column in (*SETTING_NAMES, "weights") if column in runs]
+    columns = [column for column in (*SETTINGS, "weights") if column in runs]
     varied = [column for column in columns if groups[column].nunique(dropna=False).max() > 1]
     if varied or ("seed" in runs and groups.size().max() > 1):
         raise InputError(

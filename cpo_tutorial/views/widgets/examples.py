@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpo_tutorial.data.alignment import split_for
+from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial.data.dataset import Split
-from cpo_tutorial.errors import InputError, notice
+from cpo_tutorial.data.images import as_pil
+from cpo_tutorial.experiments.inference import listed
 from cpo_tutorial.models import Architecture
-from cpo_tutorial.tables.listing import listed
-from cpo_tutorial.views.pictures import as_pil
+from cpo_tutorial.models.alignment import split_for
 from cpo_tutorial.views.plates import data_url
 
 MOST_IMAGES = 24

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.models import MODELS, ConceptModel
 from cpo_tutorial.models.backbones import SmallCNN
 from cpo_tutorial.models.cbm import CBM
 from cpo_tutorial.models.probcbm import ProbCBM
@@ -14,7 +14,7 @@ from cpo_tutorial.models.probcbm import ProbCBM
 
 def concept_predictor(model: ConceptModel) -> dict[str, Any] | None:
     """Image → concepts, or ``None`` for a model that only Python can run."""
-    if not isinstance(model.backbone, SmallCNN) or not isinstance(model, CBM | ProbCBM):
+    if not isinstance(model.backbone, SmallCNN) or not _is(model, CBM | ProbCBM):
         return None
     weights = {
         name: packed(value)
@@ -26,9 +26,14 @@ def concept_predictor(model: ConceptModel) -> dict[str, Any] | None:
 
 def class_head(model: ConceptModel) -> dict[str, Any] | None:
     """Concept probabilities → classes, or ``None`` if the model needs more than those."""
-    if not isinstance(model, CBM):
+    if not _is(model, CBM):
         return None
     return {name: packed(value) for name, value in model.class_head.state_dict().items()}
+
+
+def _is(model: ConceptModel, kind: Any) -> bool:
+    """A reader's subclass may compute anything, so it is none of ours."""
+    return isinstance(model, kind) and type(model) in MODELS.values()
 
 
 def packed(tensor: Tensor) -> dict[str, str]:

@@ -15,12 +15,12 @@ from IPython import get_ipython
 from IPython.display import display
 from stand_in import T4
 
-from cpo_tutorial.datasets import cub
-from cpo_tutorial.datasets.folders import data_root
+from cpo_tutorial._support.randomness import stream
+from cpo_tutorial.data.sets import cub
+from cpo_tutorial.data.sets.folders import data_root
+from cpo_tutorial.experiments.measures import gradients
 from cpo_tutorial.models import backbones
-from cpo_tutorial.randomness import stream
-from cpo_tutorial.studies import gradients
-from cpo_tutorial.training.fit import Stage
+from cpo_tutorial.training.loop import Stage
 from cpo_tutorial.views.widgets.base import LiveFigure
 from rehearsal.runner import NOTE
 from rehearsal.widgets import use

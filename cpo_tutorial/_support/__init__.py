@@ -1,0 +1,1 @@
+"""What everything shares: errors, files, devices, randomness, progress bars and pages."""

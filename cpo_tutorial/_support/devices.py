@@ -1,0 +1,73 @@
+"""Where a model runs, in what precision, and how tensors get there without a wait."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from cpo_tutorial._support.errors import InputError, check_name
+
+DEVICES = ("cpu", "cuda", "mps")
+PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+Precision = Literal["auto", "float32", "float16", "bfloat16"]
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def best_device() -> torch.device:
+    """``CPO_DEVICE`` if it is set. Otherwise CUDA, or else Apple's MPS, or else the CPU."""
+    has = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    name = os.environ.get("CPO_DEVICE", "").strip().lower() or max(has, key=has.__getitem__)
+    check_name("device", name, DEVICES)
+    if not has[name]:
+        raise InputError(
+            f"The device {name!r} was asked for, and torch {torch.__version__} finds none. "
+            "Install a build of torch for it, or leave out --device and CPO_DEVICE."
+        )
+    return torch.device(name)
+
+
+def layout(device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but on MPS before torch 2.14 it breaks BatchNorm's gradient."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def on_device(module: Module, device: torch.device) -> Module:
+    return module.to(device, memory_format=layout(device))  # type: ignore[call-overload]
+
+
+def compute_type(precision: str, device: torch.device) -> torch.dtype:
+    """The type that training's convolutions and matrix products run in. Weights stay float32."""
+    check_name("precision", precision, ("auto", *PRECISIONS))
+    if precision != "auto":
+        return PRECISIONS[precision]
+    if device.type != "cuda":
+        return torch.float32
+    # torch.cuda.is_bf16_supported() also says yes to a T4, which only emulates it, slowly.
+    native_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.bfloat16 if native_bfloat16 else torch.float16
+
+
+def inference_type(precision: str, device: torch.device) -> torch.dtype:
+    """For features and predictions ``"auto"`` is float32, so that machines agree on them."""
+    return compute_type("float32" if precision == "auto" else precision, device)
+
+
+def autocast(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[Any]:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether it is native, and so faster. An older torch cannot tell."""
+    found: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return any(found.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to a device. A plain ``.to`` would wait for a CUDA GPU to finish all its work."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        # Unlike Tensor.pin_memory, this also takes an expanded tensor.
+        return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
+    return tensor.to(device)

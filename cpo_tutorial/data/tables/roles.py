@@ -1,0 +1,127 @@
+"""What each column of a table is for, and the two that are no concepts: the class and the split."""
+
+import re
+
+import torch
+from torch import Tensor
+
+from cpo_tutorial._support.errors import InputError, check_name, notice
+from cpo_tutorial.data.arrays import NO_VALUE
+from cpo_tutorial.data.splitting import SPLIT_WORDS
+from cpo_tutorial.data.tables.cells import Cells, Values
+from cpo_tutorial.data.tables.concepts import SHEET_ERROR, UNKNOWN, YES_NO, several_answers
+from cpo_tutorial.data.tables.options import TableOptions
+from cpo_tutorial.data.tables.text import key, tidy, whole
+
+UNNAMED = re.compile(r"column \d+|unnamed: \d+(\.\d+)?")
+MARKS_A_SPLIT = re.compile(r"is[ _]?(train(ing)?|test|val(idation)?)([ _]ima?ge?)?")
+LOOKS_LIKE = {
+    "rater": re.compile(r"(rater|worker|annotator|labell?er|reader|grader|reviewer)[ _-]?\w*"),
+    "certainty": re.compile(r"(\w+[ _-])?(certainty|confidence)[ _-]?\w*"),
+    "split": re.compile(r"partition|fold|is_valid|(\w+[ _-])?split([ _-]\w+)?"),
+}
+
+
+def column_named(cells: Cells, wanted: str) -> str:
+    names = {key(name): name for name in cells.columns}
+    check_name("column", key(wanted), names)
+    return names[key(wanted)]
+
+
+def find_roles(cells: Cells, how: TableOptions, repeats: bool) -> tuple[dict[str, str], list[str]]:
+    """The column that has each role, and the columns that are left.
+
+    Args:
+        repeats: Whether an image has several rows. If none has, ``rater`` and ``certainty``
+            are concepts, as they were before there were long tables.
+    """
+    stated = {role: getattr(how, f"{role}_column") for role in ("image", "class", *LOOKS_LIKE)}
+    roles = {role: column_named(cells, name) for role, name in stated.items() if name}
+    taken = [*roles.values(), *_left_out(cells, how)]
+    free = {key(name): name for name in cells.columns if name not in taken}
+    long = _is_long(cells, free, repeats)
+    usual = {"split": True, "concept": long, "label": long}
+    for role, applies in (dict.fromkeys(LOOKS_LIKE, long or repeats) | usual).items():
+        if applies and role in free and role not in roles:
+            roles[role] = free.pop(role)
+    for name in free.values():
+        _check_for_a_role(Values(cells, name), roles)
+    if how.split_names and "split" not in roles:
+        raise InputError("The splits have names, and no column. Give it with --split-column.")
+    return roles, [*free.values()]
+
+
+def _left_out(cells: Cells, how: TableOptions) -> list[str]:
+    """The columns that were to be ignored, and the index that pandas and R write."""
+    names = {key(name): name for name in cells.columns}
+    concepts = Values(cells, names["concept"]).counts if "concept" in names else ()
+    asked = [name for name in how.ignore_columns if key(name) in names or key(name) not in concepts]
+    left_out = [column_named(cells, name) for name in asked]
+    if how.ignore_columns:
+        cells.notes.append(f"Ignored, as asked: {', '.join(how.ignore_columns)}.")
+    for name, texts in cells.columns.items():
+        numbers = set(texts) if UNNAMED.fullmatch(key(name)) and name not in left_out else ()
+        if len(numbers) > max(2, len(texts) / 4) and all(map(str.isdecimal, numbers)):
+            left_out.append(name)
+            cells.notes.append(f"{name!r} holds row numbers, and is left out.")
+    return left_out
+
+
+def _is_long(cells: Cells, free: dict[str, str], repeats: bool) -> bool:
+    if "concept" not in free or "label" not in free:
+        return False
+    first, *others = Values(cells, free["concept"]).counts
+    if repeats or (not others and first not in {*UNKNOWN, *YES_NO, "0", "1"}):
+        return True
+    notice("No image has two rows, so 'concept' and 'label' are read as columns of a wide table.")
+    return False
+
+
+def _check_for_a_role(column: Values, roles: dict[str, str]) -> None:
+    """A column that has no role, and looks as if it should."""
+    name, words = column.name, column.counts.keys() - UNKNOWN
+    splits = {SPLIT_WORDS.get(word) for word in words}
+    if len(splits - {None}) > 1 or splits == {"train"} or MARKS_A_SPLIT.fullmatch(key(name)):
+        raise InputError(
+            f"The column {name!r} looks like splits, and its test rows could be trained on. "
+            f"Add --split-column {name!r} or, if it is not the split, --ignore-columns {name!r}."
+        )
+    for role, pattern in LOOKS_LIKE.items():
+        if words and role not in roles and pattern.fullmatch(key(name)):
+            use = "not used" if "concept" in roles else "read as concepts"
+            notice(f"{name!r} is {use}. If it gives the {role}, add --{role}-column {name!r}.")
+
+
+def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
+    """Each row's class number, and the names: numbers in their order, and then words."""
+    written = set(cells.columns[name])
+    thousands = {text for text in written if text.endswith(".000") and text[:-4] in written}
+    column = Values(cells, name, lambda text: text if text in thousands else whole(text))
+    spellings = column.spellings
+    for value in column.counts:
+        if value in NO_VALUE or SHEET_ERROR.fullmatch(value):
+            raise column.fault(value, "there is no class. Fill it in, or delete the row.")
+    if several := several_answers(column.counts):
+        remedy = "Keep one or, if it is one, name it without the separator."
+        raise column.fault(several, f"{spellings[several]!r} is several classes. {remedy}")
+    if len(spellings) < 2:
+        raise cells.fault(0, name, "every row has this class. A model needs two or more.")
+    spelt = {tidy(whole(text)) for text in written - thousands}
+    if merged := sorted(spelt - {*spellings.values()}):
+        example = f"{merged[0]!r} is read as {spellings[key(merged[0])]!r}"
+        notice(f"Classes that differ in letter case alone are merged: {example}.")
+    order = sorted(spellings, key=lambda v: (not v.isdecimal(), len(v) * v.isdecimal(), v))
+    return torch.tensor(column.places(order)), tuple(spellings[value] for value in order)
+
+
+def read_splits(cells: Cells, name: str, split_names: tuple[str, ...]) -> list[str] | None:
+    meant = ("train", "val", "test") if len(split_names) == 3 else ("train", "test")
+    words = SPLIT_WORDS | dict(zip(map(key, map(whole, split_names)), meant, strict=False))
+    column = Values(cells, name, whole)
+    if not any(column.counts):
+        return None
+    for value in column.counts:
+        if value not in words:
+            remedy = "Write train, val or test, or say which is which, as in --split-names 0 1 2."
+            raise column.fault(value, f"{column.spellings[value]!r} is no split. {remedy}")
+    return column.read(words)

@@ -1,0 +1,89 @@
+"""The labels that a run trains on: noised, and perhaps repaired."""
+
+from dataclasses import replace
+
+import torch
+from safetensors.torch import load, save
+
+from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
+from cpo_tutorial._support.files import FORMAT_VERSION, write_files
+from cpo_tutorial._support.own_code import OWN, code_of
+from cpo_tutorial._support.randomness import stream
+from cpo_tutorial.audit import repair
+from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.experiments.settings import Settings, check_noise
+from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
+from cpo_tutorial.training.checkpoint import Checkpoint
+
+
+def add_noise(
+    data: ConceptData,
+    rate: float = 0.0,
+    *,
+    kind: str = "uniform",
+    seed: int = 0,
+    validation: bool = True,
+    on_zeros: float = 0.0,
+) -> ConceptData:
+    """A copy of a data set with wrong concept labels. The test split is never changed.
+
+    Args:
+        rate: The chance that a label flips, or that a group's answer moves.
+        kind: ``"uniform"``, ``"group"``, ``"certainty"``, which ignores ``rate``, or
+            ``"one_sided"``, in which ``rate`` applies to the 1s alone.
+        seed: The same seed makes the same labels wrong, whatever is trained on them.
+        validation: Whether the validation split is noised along with the training split.
+        on_zeros: For ``"one_sided"``, the chance that a 0 flips as well.
+    """
+    check_noise(kind, on_zeros)
+
+    def noised(split: Split, name: str) -> Split:
+        generator, given = stream(seed, f"{name} noise"), split.hardened().concepts
+        if kind.startswith(OWN):
+            labels = code_of(kind)(split.concepts.clone(), generator)
+            check_same_shape(labels=given, noised=labels)
+            check_labels(labels, split.soft_labels)
+            return split.relabelled(labels.float().where(~split.concepts.isnan(), torch.nan))
+        if kind in ("uniform", "one_sided"):
+            other = on_zeros if kind == "one_sided" else None
+            labels = flip_labels(given, rate, generator=generator, on_zeros=other)
+        elif kind == "group":
+            labels = swap_within_groups(given, data.groups, rate, generator=generator)
+        elif split.certainty is not None:
+            labels = flip_by_certainty(given, split.certainty, generator=generator)
+        else:
+            raise InputError(
+                f"Noise by certainty needs certainties, and {data.name} with the labels "
+                f"{data.label_source!r} has none. The toy birds and CUB's 'vote' and 'raw' do."
+            )
+        return split.relabelled((1 - split.concepts).where(labels == 1 - given, split.concepts))
+
+    val = noised(data.val, "val") if validation else data.val
+    return replace(data, train=noised(data.train, "train"), val=val)
+
+
+def with_noise(
+    data: ConceptData, settings: Settings, checkpoint: Checkpoint | None = None
+) -> ConceptData:
+    """Noise and then repair, as far as the settings ask."""
+    data = add_noise(
+        data,
+        settings.noise,
+        kind=settings.noise_kind,
+        seed=settings.seed,
+        validation=settings.noisy_validation,
+        on_zeros=settings.noise_on_zeros,
+    )
+    if not settings.repair:
+        return data
+    # On a GPU a repair would not come out the same twice, so it is kept with the run.
+    path = checkpoint and checkpoint.folder / f"repaired-{data.identity()}.safetensors"
+    if path and path.exists():
+        labels = load(path.read_bytes())
+        train, val = (data.splits[n].relabelled(labels[n]) for n in ("train", "val"))
+        return replace(data, train=train, val=val)
+    data, _ = repair(data, backbone=settings.audit_backbone, progress=False)
+    if path:
+        labels = {"train": data.train.concepts.clone(), "val": data.val.concepts.clone()}
+        write_files({path: save(labels, {"format_version": str(FORMAT_VERSION)})})
+    return data

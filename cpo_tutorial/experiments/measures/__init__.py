@@ -1,0 +1,176 @@
+"""What a sweep can measure. Each measure turns data and settings into rows of a table."""
+
+import time
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from cpo_tutorial._support.randomness import stream
+from cpo_tutorial.audit import repair
+from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.evaluation import intervention_curve
+from cpo_tutorial.evaluation import scores as scores_on
+from cpo_tutorial.experiments.inference import predict
+from cpo_tutorial.experiments.inputs import Source, prepare_inputs
+from cpo_tutorial.experiments.label_noise import with_noise
+from cpo_tutorial.experiments.measures.crops import lost_to_crops
+from cpo_tutorial.experiments.measures.gradients import compare_gradients
+from cpo_tutorial.experiments.measures.memorisation import best_and_last, memorisation_history
+from cpo_tutorial.experiments.measures.streaming import first_round, stream_updates
+from cpo_tutorial.experiments.measures.uncertainty import fit_temperature, uncertainty_report
+from cpo_tutorial.experiments.results import ORDERS, packed, packed_by_epoch
+from cpo_tutorial.experiments.run import new_model, scored_run, train
+from cpo_tutorial.experiments.settings import DATA_SETTINGS, SETTINGS, Settings
+from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.training.loop import fit
+from cpo_tutorial.training.recipe import Recipe
+
+Saver = Checkpoint | None
+
+
+def scores(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    """One row: the test scores, and the intervention curves by group as JSON lists."""
+    result = scored_run(source.prepared, settings, saver, _slow(source))
+    row = _timeless(result.metrics)
+    for order in ORDERS:
+        curve = intervention_curve(result.model, result.data.test, order=order, seed=settings.seed)
+        row[f"curve_{order}"] = packed(curve["task_accuracy"])
+    return pd.DataFrame([row])
+
+
+def epochs(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    """One row: the test scores, and each epoch's loss and validation scores as JSON lists."""
+    result = scored_run(source.prepared, settings, saver, _slow(source))
+    return pd.DataFrame([_timeless(result.metrics) | packed_by_epoch(result.history)])
+
+
+def folds(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    """The scores on the whole test split, as fold 0, and on each tenth of it."""
+    result = scored_run(source.prepared, settings, saver, _slow(source))
+    test = result.data.test.hardened()
+    parts = torch.randperm(len(test), generator=stream(0, "folds")).tensor_split(min(10, len(test)))
+    rows = [{}, *(scores_on(result.model, test.take(part), settings.precision) for part in parts)]
+    return pd.DataFrame({"fold": n} | _timeless(result.metrics) | row for n, row in enumerate(rows))
+
+
+def both_ends(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    """Two rows, for the best validated epoch and the last: see ``best_and_last``."""
+    data = with_noise(source.prepared, settings, saver)
+    return best_and_last(train(data, settings, saver, _slow(source))[-1], data, source.prepared)
+
+
+def repeats(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
+    """One row: how many of the flipped and of the other labels the model repeats, by epoch."""
+    history = memorisation_history(source.prepared, settings)
+    return pd.DataFrame([packed_by_epoch(history[["flipped", "unflipped", "val_score"]])])
+
+
+def gradient_gaps(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
+    """For each loss and reference, means over the steps of ``gradients_under_noise``."""
+    steps = compare_gradients(source.prepared, settings, steps=100, every=10)
+    steps = steps.assign(gradient_of=steps["method"], log_distance=np.log(steps["distance"]))
+    scores = ["log_distance", "relative_distance", "cosine"]
+    return steps.groupby(["gradient_of", "reference"])[scores].mean().reset_index()
+
+
+def audit(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
+    """One row: how the audit of the training and validation labels fares against the truth."""
+    clean = source.prepared.map_splits(Split.hardened)
+    noisy = with_noise(clean, replace(settings, repair=False))
+    found = repair(noisy, backbone=settings.audit_backbone, progress=False)[1]
+    truth = torch.cat([clean.train.concepts, clean.val.concepts])
+    masks = {
+        "wrong_before": found.labels == 1 - truth,
+        "wrong_after": found.repaired == 1 - truth,
+        "changed": found.changed,
+    }
+    shares = {name: mask[~truth.isnan()].float().mean().item() for name, mask in masks.items()}
+    return pd.DataFrame([{"estimated_rate": found.flip_rate, **shares}])
+
+
+def cost(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
+    """One row: the seconds that an epoch takes, with its validation, after one to warm up."""
+    data = with_noise(source.prepared, settings)
+    model = new_model(data, settings)
+    fit(model, data, replace(settings, epochs=1), seed=settings.seed, progress=False)
+    start = time.perf_counter()
+    history = fit(model, data, settings, seed=settings.seed, progress=False)
+    return pd.DataFrame([{"epoch_seconds": (time.perf_counter() - start) / len(history)}])
+
+
+def occlusion(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    """Two rows, as trained and with a fitted temperature: see ``uncertainty_report``."""
+    data = with_noise(source.prepared, settings, saver)
+    model = train(data, settings, saver, _slow(source))[-1].model
+    pictures = prepare_inputs(source.loaded, settings, progress=False, as_pixels=True).test
+    fitted = fit_temperature(predict(model, data.val.inputs).concept_logits, data.val.concepts)
+    return pd.DataFrame(
+        {"temperature": each, **uncertainty_report(model, pictures, temperature=each)}
+        for each in (None, fitted)
+    )
+
+
+def cropped_parts(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
+    return lost_to_crops(source.loaded.without_groups(settings.hidden_groups), seed=settings.seed)
+
+
+def streamed(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    return stream_updates(with_noise(source.prepared, settings, saver), settings)
+
+
+def _validation(part: Callable[[ConceptData, int], ConceptData]) -> "Measure":
+    """What tuning maximises, after training on a part of the data. It never reads the test."""
+
+    def rows(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+        data = part(with_noise(source.prepared, settings, saver), settings.seed)
+        stage = train(data, settings, saver, _slow(source))[-1]
+        return pd.DataFrame([{"val_score": stage.best["val_score"]}])
+
+    return Measure(rows)
+
+
+def _slow(source: Source) -> bool:
+    """Only fine-tuning is slow enough for a progress bar of its own."""
+    return source.progress and source.settings.finetune
+
+
+def _timeless(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Without its time, a run's row is the same whenever it is made."""
+    return {name: value for name, value in metrics.items() if name != "seconds"}
+
+
+class Measure(NamedTuple):
+    rows: Callable[[Source, Settings, Saver], pd.DataFrame]
+    #: Settings that have no effect on it. Its table leaves them blank.
+    ignores: frozenset[str] = frozenset()
+    #: Measures that validate alike name the same task, and share their tuning runs.
+    tuning_task: str = "tune scores"
+
+
+_RECIPE = frozenset(field.name for field in fields(Recipe))
+_OF_DATA = frozenset(DATA_SETTINGS) - {"augment"} | {"seed"}
+_OF_NOISE = {"noise", "noise_kind", "noise_on_zeros", "noisy_validation", "pretrained"}
+_OF_IMAGES = {"backbone", "finetune", "last_stage", "image_size", "precision"}
+MEASURES = {
+    "scores": Measure(scores),
+    "epochs": Measure(epochs),
+    "folds": Measure(folds),
+    "best and last": Measure(both_ends),
+    "memorisation": Measure(repeats),
+    "gradients": Measure(
+        gradient_gaps, _RECIPE - {"batch_size", "precision"} | {"auxiliary_weight"}
+    ),
+    "audit": Measure(audit, frozenset(SETTINGS) - _OF_DATA - _OF_NOISE),
+    "cost": Measure(cost),
+    "occlusion": Measure(occlusion),
+    "crops": Measure(cropped_parts, frozenset(SETTINGS) - _OF_DATA | _OF_IMAGES),
+    "streaming": Measure(streamed, tuning_task="tune streaming"),
+}
+TASKS = MEASURES | {
+    "tune scores": _validation(lambda data, seed: data),
+    "tune streaming": _validation(first_round),
+}

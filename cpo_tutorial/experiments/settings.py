@@ -1,0 +1,208 @@
+"""Everything that decides a run, as one flat set of names.
+
+The same names are the keywords of ``run``, the keys of an experiment file, and the columns of a
+results table. The command line has them with hyphens.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from cpo_tutorial._support.errors import InputError, check_name
+from cpo_tutorial._support.fields import Names, Pixels, Probability, setting, settings_of, typed
+from cpo_tutorial._support.own_code import OWN, Own
+from cpo_tutorial._support.stored_settings import DATA, RunIdentity, Values
+from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.sets import DATA_SETS
+from cpo_tutorial.data.tables.options import TABLE_OPTIONS, TableOptions
+from cpo_tutorial.losses import LOSSES, loss_name, loss_named
+from cpo_tutorial.models import MODELS, Architecture, method_name, model_class, model_name
+from cpo_tutorial.models.backbones import (
+    GIVEN_FEATURES,
+    PHOTO_BACKBONE,
+    POOLED,
+    SMALL_CNN,
+    TRUNK,
+    backbone_name,
+)
+from cpo_tutorial.models.base import ModelOptions
+from cpo_tutorial.training.recipe import Recipe
+
+NOISE_KINDS = ("uniform", "certainty", "group", "one_sided")
+LOADER_SETTINGS = ("classes", "labels", "individual", "boxes", *TABLE_OPTIONS)
+#: The settings that decide a run's inputs and its labels before any noise.
+DATA_SETTINGS = (
+    *("data", *LOADER_SETTINGS, "hidden_groups"),
+    *("backbone", "finetune", "last_stage", "image_size", "augment", "precision"),
+)
+
+# How the defaults for a pretrained backbone differ from the small CNN's.
+WHEN_FROZEN = {
+    "concept_weight": 10.0,
+    "optimizer": "sgd",
+    "learning_rate": 0.1,
+    "schedule": "plateau",
+    "batch_size": 128,
+    "epochs": 200,
+}
+WHEN_FINETUNED = {
+    "learning_rate": 0.01,
+    "backbone_rate_factor": 0.1,
+    "batch_size": 32,
+    "epochs": 30,
+    "augment": True,
+}
+BY_BACKBONE = {"backbone", *WHEN_FROZEN, *WHEN_FINETUNED}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(TableOptions, ModelOptions, Recipe):
+    """A recipe and a model's options, with the data and the noise that they are used on.
+
+    The book's page "Using the package" describes each.
+    """
+
+    data: str = setting("birds", f"{', '.join(DATA_SETS)}, or a table", compare=False)
+    classes: int | None = setting(None, "keep only the first so many classes")
+    labels: str | None = setting(None, "for cub: vote, percentages or raw")
+    individual: Probability | None = setting(None, "for birds: the chance of an unusual trait")
+    boxes: bool = setting(False, "for cub: cut each photograph to its bird")
+    hidden_groups: Names = setting((), "concept groups to leave out")
+    noise: Probability = setting(0.0, "the rate of wrong labels to add")
+    noise_kind: str = setting("uniform", ", ".join(NOISE_KINDS))
+    noise_on_zeros: Probability = setting(0.0, "for one_sided noise: the rate for the 0s")
+    noisy_validation: bool = setting(True, "add the noise to the validation labels too")
+    repair: bool = setting(False, "audit and repair the labels first")
+    model: str = setting("cbm", ", ".join(MODELS))
+    backbone: str = setting(SMALL_CNN, f"cnn, or a timm model such as {PHOTO_BACKBONE}")
+    finetune: bool = setting(False, "train a timm backbone, which is otherwise frozen")
+    pretrained: bool = setting(True, "with finetune, start from the published weights")
+    image_size: Pixels | None = setting(None, "in pixels (default: by the backbone)")
+    seed: int = setting(0, "of the noise, the initial weights and the batches")
+    #: The settings that were not left to their defaults.
+    given: Names = field(default=(), compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        model_class(self.model).check_loss(loss_named(self.loss))
+        check_noise(self.noise_kind, self.noise_on_zeros)
+        if self.noise_kind == "certainty" and self.noise:
+            raise InputError("Noise by certainty has its own rates. Leave noise out.")
+        if self.finetune and self.backbone in (SMALL_CNN, GIVEN_FEATURES):
+            raise InputError(
+                f"finetune needs a pretrained backbone, such as {PHOTO_BACKBONE}, "
+                f"not {self.backbone!r}."
+            )
+        if not self.pretrained and (self.last_stage or not self.finetune):
+            raise InputError("Only a wholly fine-tuned backbone can start without its weights.")
+        if self.standardise and not self.frozen:
+            raise InputError("Only a frozen backbone's features can be standardised.")
+        if self.last_stage and self.backbone.startswith(OWN):
+            raise InputError("last_stage needs one of timm's ResNets. Leave it out.")
+        if self.last_stage and not self.finetune:
+            raise InputError("last_stage says what to fine-tune. Add finetune, or leave it out.")
+
+    @property
+    def frozen(self) -> bool:
+        return self.backbone != SMALL_CNN and not self.finetune
+
+    @property
+    def cached_output(self) -> str | None:
+        """What the part of the backbone that never trains gives, if there is such a part."""
+        return POOLED if self.frozen else TRUNK if self.last_stage else None
+
+    @property
+    def audit_backbone(self) -> str:
+        """What describes the images to a repair: the run's own backbone, if it is pretrained."""
+        return self.backbone if self.pretrained else SMALL_CNN
+
+    @property
+    def method(self) -> str:
+        return method_of(self.as_dict())
+
+    def unused_options(self) -> list[str]:
+        """Options of other losses that were given another value than their default."""
+        others = [loss.options.values() for name, loss in LOSSES.items() if name != self.loss]
+        return [n for names in others for n in names if getattr(self, n) != getattr(Settings, n)]
+
+    def architecture(self, data: ConceptData) -> Architecture:
+        """The model for data that have been prepared by these settings."""
+        return Architecture(
+            self.model,
+            data.concept_names,
+            data.class_names,
+            self.backbone,
+            data.image_size or 64,
+            feature_width=data.train.inputs[:1].shape[1] if self.frozen else None,
+            centre_crop=getattr(data.test.images, "keep", 1.0),
+            **{each.name: getattr(self, each.name) for each in fields(ModelOptions)},
+        )
+
+    def identity(self, data_identity: str) -> RunIdentity:
+        return RunIdentity(self.as_dict() | {DATA: data_identity}, self)
+
+    def as_dict(self) -> Values:
+        return {name: getattr(self, name) for name in SETTINGS}
+
+
+SETTINGS = settings_of(Settings)
+
+
+def method_of(values: Values) -> str:
+    """The book's name for a run's model, loss and use of RandInt."""
+    name = method_name(values["model"], values["loss"], bool(values["randint"]))
+    return f"Repair, then {name}" if values["repair"] else name
+
+
+def check_noise(kind: str, on_zeros: float) -> None:
+    if not str(kind).startswith(OWN):
+        check_name("noise_kind", kind, NOISE_KINDS)
+    if on_zeros and kind != "one_sided":
+        raise InputError("Only the kind of noise 'one_sided' has a rate of its own for the 0s.")
+
+
+def as_cells(values: Values) -> Values:
+    """Settings as a results table holds them."""
+    cells = {k: ", ".join(v) if isinstance(v, tuple | list) else v for k, v in values.items()}
+    return {name: str(cell) if isinstance(cell, Own) else cell for name, cell in cells.items()}
+
+
+def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Settings:
+    """Check the given settings, and fill in the rest. Every default is chosen here.
+
+    They follow from the data, then from the backbone, then from the model.
+    """
+    if loaded:
+        given = {"data": loaded.name, **dict(loaded.loaded_with)} | given
+    given = checked_all(given)
+    inputs = loaded.train.inputs if loaded else None
+    if inputs is None:
+        photographs = given.get("data", "birds") != "birds" and not given.get("features")
+    else:
+        photographs = isinstance(inputs, ImageFiles)
+    has_features = given.get("features") if inputs is None else inputs.ndim == 2
+    in_memory = GIVEN_FEATURES if has_features else SMALL_CNN
+    usual = PHOTO_BACKBONE if photographs or given.get("finetune") else in_memory
+    defaults: dict[str, Any] = {"backbone": given.get("backbone", usual)}
+    if defaults["backbone"] != SMALL_CNN:
+        defaults |= WHEN_FINETUNED if given.get("finetune") else WHEN_FROZEN
+    if given.get("last_stage"):
+        defaults["augment"] = False
+    if "model" in given:
+        defaults |= model_class(given["model"]).usual_settings
+    return Settings(**defaults | given, given=tuple(given))
+
+
+def checked_all(given: Values) -> Values:
+    if callable(noise := given.get("noise")):
+        if "noise_kind" in given:
+            raise InputError("Your function is the kind of noise. Leave noise_kind out.")
+        given = given | {"noise": 0.0, "noise_kind": Own.of(noise)}
+    return {name: checked(name, value) for name, value in given.items()}
+
+
+def checked(name: str, value: Any) -> Any:
+    """A value as its setting's own type. A reader's own code gets its name."""
+    check_name("setting", name, SETTINGS)
+    named = {"loss": loss_name, "model": model_name, "backbone": backbone_name}
+    return typed(name, named[name](value) if name in named else value, SETTINGS[name].type)

@@ -1,0 +1,194 @@
+"""Running an experiment file: tune, run, and tabulate. A stopped sweep goes on where it was."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from cpo_tutorial._support.devices import best_device
+from cpo_tutorial._support.errors import InputError, TrainingError, check_name, explained, notice
+from cpo_tutorial._support.files import as_path, check_writable, digest, read_json
+from cpo_tutorial._support.progress import progress_bar
+from cpo_tutorial._support.stored_settings import ABSENT, Values, defaults_taken
+from cpo_tutorial.data.sets.folders import data_root
+from cpo_tutorial.data.tables.reader import is_table
+from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
+from cpo_tutorial.experiments.inputs import Source, sized
+from cpo_tutorial.experiments.jobs import Job, run_here, run_on
+from cpo_tutorial.experiments.measures import MEASURES, Measure
+from cpo_tutorial.experiments.results import check_replaceable, write_results
+from cpo_tutorial.experiments.settings import (
+    DATA_SETTINGS,
+    SETTINGS,
+    Settings,
+    as_cells,
+    make_settings,
+)
+
+#: A job whose result is on disk, or the reason why there is none.
+Outcome = Job | Exception
+
+
+def sweep(
+    experiment: str | Path,
+    out: str | Path,
+    *,
+    root: str | Path | None = None,
+    download: bool = False,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Run an experiment file, reusing the runs in ``out`` whose settings and data match.
+
+    The table is also written to ``out``, named after the file, and what tuning tried beside
+    it. A run that fails gives a row with its ``error``, and is tried again the next time.
+    Each cause of failure gives one warning.
+
+    Args:
+        experiment: The path of a TOML file.
+        root: Where the data set is. The default is ``CPO_DATA``.
+        download: Whether to fetch the data set if it is not there.
+        executor: Any ``concurrent.futures.Executor``, to spread the runs over its workers.
+            Each needs the package, and the data at the same path.
+    """
+    path, out = as_path(experiment), as_path(out)
+    study = read_experiment(path)
+    check_name("measure", study.measure, MEASURES)
+    measure, plans = MEASURES[study.measure], study.plans
+    if idle := [name for plan in plans for name in plan.settings if name in measure.ignores]:
+        notice(f"{idle[0]} has no effect on the measure {study.measure!r}, and is not recorded.")
+    results, tried = (out / f"{path.stem}{ending}" for ending in (".csv", ".tuning.csv"))
+    check_replaceable(results, tried)
+    check_writable(out)
+    best_device()  # One that is not there would fail every run.
+    runner = Runner(path.parent, out.absolute() / "runs", root, download, executor, progress)
+
+    # Plans that are tuned at the same point share their trials.
+    trials = {digest(p.method, v): (p.method, v) for p in plans for v in p.trials}
+    outcomes = runner.run(measure.tuning_task, [values for _, values in trials.values()])
+    tuning = dict(zip(trials, outcomes, strict=True))
+    if trials:
+        write_results([_trial_row(*trials[key], tuning[key]) for key in trials], tried)
+
+    chosen = [_best(p, [tuning[digest(p.method, values)] for values in p.trials]) for p in plans]
+    return runner.tabulate(study.measure, plans, chosen, results)
+
+
+def _best(plan: Plan, trials: list[Outcome]) -> Values | Exception:
+    """A plan's settings, with the candidate that validates best. The first wins a tie."""
+    if not trials:
+        return plan.settings
+    failures = [each for each in trials if isinstance(each, Exception)]
+    for failure in failures:
+        if not isinstance(failure, TrainingError):  # A rate that diverges is an answer.
+            return failure
+    scores = pd.Series([*map(_score, trials)], dtype=float)
+    if scores.isna().all():
+        return TrainingError(f"No candidate could be tuned. {failures[0] if failures else ''}")
+    return plan.settings | plan.candidates[int(scores.argmax())]
+
+
+def _score(trial: Outcome) -> float | None:
+    return trial.saved()[0]["val_score"] if isinstance(trial, Job) else None
+
+
+def _trial_row(method: str, values: Values, trial: Outcome) -> Values:
+    error = explained(trial) if isinstance(trial, Exception) else ""
+    return {"method": method, **as_cells(values), "val_score": _score(trial), "error": error}
+
+
+def _rows(plan: Plan, outcome: Outcome, measure: Measure) -> list[Values]:
+    if isinstance(outcome, Exception):
+        head = {"method": plan.method or "failed", **as_cells(plan.settings)}
+        return [head | {"error": explained(outcome)}]
+    used = {k: None if k in measure.ignores else v for k, v in outcome.settings.as_dict().items()}
+    head = {"method": plan.method or outcome.settings.method, **as_cells(used)}
+    return [head | row | {"error": ""} for row in outcome.saved()]
+
+
+@dataclass
+class Runner:
+    """Does the runs that are not on disk yet. A failure stops only its own run."""
+
+    beside: Path
+    folder: Path
+    root: str | Path | None = None
+    download: bool = False
+    executor: Executor | None = None
+    progress: bool = True
+    source: Source | None = None  # If the data are loaded already.
+    #: A failure is kept too, so that a failed download is tried only once.
+    sources: dict[str, Source | Exception] = field(default_factory=dict)
+
+    def tabulate(
+        self, name: str, plans: list[Plan], chosen: Sequence[Values | Exception], path: Path
+    ) -> pd.DataFrame:
+        ended = list(zip(plans, self.run(name, chosen), strict=True))
+        failures = {explained(end): plan for plan, end in ended[::-1] if isinstance(end, Exception)}
+        for reason, plan in reversed(failures.items()):
+            notice(f"Failed: {', '.join(f'{k}={v}' for k, v in plan.settings.items())}. {reason}")
+        return write_results([row for each in ended for row in _rows(*each, MEASURES[name])], path)
+
+    def run(self, task: str, wanted: Sequence[Values | Exception]) -> list[Outcome]:
+        """An outcome for each set of settings. One that is a failure already stays so."""
+        planned = [v if isinstance(v, Exception) else self._job(task, v) for v in wanted]
+        jobs = {each.path: each for each in planned if isinstance(each, Job)}
+        missing = [job for path, job in jobs.items() if not path.exists()]
+        self._name_changed_defaults(missing, {*jobs})
+        endings = run_on(self.executor, missing) if self.executor else run_here(missing)
+        with closing(endings):
+            show = self.progress and bool(missing)
+            ended = progress_bar(endings, task, show, total=len(missing), unit="run")
+            failed = {job.path: error for job, error in ended if error is not None}
+        return [failed.get(each.path, each) if isinstance(each, Job) else each for each in planned]
+
+    def _name_changed_defaults(self, missing: list[Job], wanted: set[Path]) -> None:
+        """Say so if a run must be made again only because a default is not what it was."""
+        for path in sorted({*self.folder.glob("*.json")} - wanted) if missing else ():
+            content = read_json(path)
+            stored = ABSENT | content["settings"]
+            taken = defaults_taken(stored)
+            for job in (job for job in missing if job.task == content["task"]):
+                changed = [k for k in SETTINGS if stored[k] not in (None, job.run.values[k])]
+                if changed and all(k in taken and k not in job.settings.given for k in changed):
+                    said = ", ".join(f"{name} = {json.dumps(stored[name])}" for name in changed)
+                    notice(f"Stored runs took other defaults. To use them again, state {said}.")
+                    return
+
+    def _job(self, task: str, values: Values) -> Outcome:
+        try:
+            settings = make_settings(**values)
+            key = digest([getattr(settings, name) for name in DATA_SETTINGS])
+            if key not in self.sources:
+                self.sources[key] = self.source or self._load(settings)
+            if isinstance(source := self.sources[key], Exception):
+                return source
+            job = Job(task, sized(settings, source.loaded), source, self.folder)
+            job.adopt_from_version_1()
+        except InputError as error:
+            return error
+        return job
+
+    def _load(self, settings: Settings) -> Source | Exception:
+        source = Source(settings, None, None, progress=self.progress)
+        if is_table(settings.data):
+            source.table = self._find(as_path(settings.data)).absolute()
+            source.root = None if self.root is None else as_path(self.root).absolute()
+        elif settings.data != "birds":  # They are drawn, and have no folder.
+            source.root, source.download = data_root(self.root).absolute(), self.download
+        try:
+            _ = source.loaded
+        except Exception as error:
+            return error
+        return source
+
+    def _find(self, table: Path) -> Path:
+        """From the experiment file's folder, or else, as version 1 did, the current one."""
+        beside = self.beside / table
+        if beside.exists() and table.exists() and not beside.samefile(table):
+            notice(f"There are two tables named {table}. Using {beside}, beside the experiment.")
+        return table if table.exists() and not beside.exists() else beside

@@ -1,1 +1,0 @@
-"""One run: its settings, its inputs, and its folder."""

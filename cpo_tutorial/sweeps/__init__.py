@@ -1,1 +1,0 @@
-"""Many runs: an experiment file in, a tidy table out."""
