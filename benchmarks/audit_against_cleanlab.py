@@ -21,7 +21,16 @@ from cpo_tutorial.experiments.inputs import settle
 from cpo_tutorial.noise import flip_labels
 
 CASES = {
-    "CUB-50": ("cub", {"classes": 50, "labels": "percentages"}, 0.3),
+    "CUB-50": (
+        "cub",
+        {
+            "classes": 50,
+            "labels": "percentages",
+            "backbone": "resnet18.a1_in1k",
+            "whole_image": False,
+        },
+        0.3,
+    ),
     "individual birds": (
         "birds",
         {"individual": 0.2, "backbone": "resnet18.a1_in1k", "image_size": 128},

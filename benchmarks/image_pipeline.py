@@ -14,7 +14,7 @@ from cpo_tutorial.data.augmentation import random_crops
 from cpo_tutorial.data.features import BATCH, cached_features
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.pixels import cached_pixels
-from cpo_tutorial.models.backbones import frozen_network
+from cpo_tutorial.models.backbones import DINO_SIZE, FROZEN_BACKBONE, frozen_network
 
 SIZE, IMAGES = 299, 256
 PER_IMAGE = v2.Compose(
@@ -48,7 +48,8 @@ def training_images(files: ImageFiles) -> None:
 
 
 def feature_extraction(files: ImageFiles) -> None:
-    network = frozen_network("resnet18.a1_in1k", files.size)
+    files = replace(files, size=DINO_SIZE)
+    network = frozen_network(FROZEN_BACKBONE, files.size)
     ready = torch.randn(BATCH, 3, files.size, files.size).to(memory_format=torch.channels_last)
 
     def ours() -> None:
@@ -60,10 +61,10 @@ def feature_extraction(files: ImageFiles) -> None:
         for _ in range(len(files) // BATCH):
             network.network(ready)
 
-    times = race({"ours": ours, "bare": bare}, rounds=2)
+    times = race({"ours": ours, "bare": bare}, rounds=3)
     print({name: f"{len(files) / each:.1f} images a second" for name, each in times.items()})
     report(
-        "features from files, % of the bare rate", 100 * times["bare"] / times["ours"], at_least=80
+        "features from files, % of the bare rate", 100 * times["bare"] / times["ours"], at_least=90
     )
 
 

@@ -21,10 +21,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 from torch.utils.data import DataLoader
 from torch_concepts.data.base import ConceptDataset
 
-from cpo_tutorial import ConceptData, Split, fit
+from cpo_tutorial import ConceptData, Split, recorded
 from cpo_tutorial.experiments.inputs import settle
 from cpo_tutorial.experiments.run import new_model
 from cpo_tutorial.experiments.settings import Settings
+from cpo_tutorial.training.loop import train_stages
 
 EPOCHS, BATCH, FEATURES, CONCEPTS, CLASSES = 20, 128, 512, 112, 50
 SGD = {"lr": 0.01, "momentum": 0.9, "weight_decay": 4e-6}
@@ -100,7 +101,7 @@ def our_loop(data: ConceptData, settings: Settings, linear: bool = False) -> Non
     model = new_model(data, settings).cpu()
     if linear:
         model.backbone = nn.Identity()
-    fit(model, data, settings, progress=False)
+    train_stages(model, data, settings, seed=0)
 
 
 def their_trainer(data: ConceptData) -> None:
@@ -134,7 +135,7 @@ def their_trainer(data: ConceptData) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    given = {"classes": 50, "labels": "percentages", "loss": "bce", "randint": 0}
+    given = recorded.recipe("cub_default", "CBM-CPO") | {"loss": "bce", "randint": 0}
     given |= {"epochs": EPOCHS, "patience": EPOCHS, "learning_rate": SGD["lr"]}
     settings, data = settle("cub", given)
 

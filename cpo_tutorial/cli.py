@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from math import isnan
 from pathlib import Path
+from textwrap import fill
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import cpo_tutorial
@@ -19,15 +21,16 @@ from cpo_tutorial._support.files import as_path, check_writable
 from cpo_tutorial.audit import audit_table
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table
+from cpo_tutorial.experiments.defaults import VARYING
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.inputs import settle
 from cpo_tutorial.experiments.run import kept_run
-from cpo_tutorial.experiments.run_folder import check_unused, kept_defaults
-from cpo_tutorial.experiments.settings import BY_BACKBONE, SETTINGS
+from cpo_tutorial.experiments.run_folder import REPORT, check_unused, is_finished, kept_defaults
+from cpo_tutorial.experiments.settings import SETTINGS
 from cpo_tutorial.experiments.sweep import sweep
 from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
 
-AUDIT_SETTINGS = ("backbone", "image_size", "precision", *TABLE_OPTIONS)
+AUDIT_SETTINGS = ("backbone", "image_size", "whole_image", "precision", *TABLE_OPTIONS)
 SCORES = {
     "task_accuracy": "task accuracy",
     "concept_auc": "concept ROC-AUC",
@@ -132,7 +135,7 @@ def _flag(name: str) -> dict[str, Any]:
         return flag | {"nargs": "+", "action": "extend"}
     if get_origin(kind) is Literal:
         flag["help"] += f" ({', '.join(get_args(kind))})"
-    if default is not None and name not in BY_BACKBONE:
+    if default is not None and name not in VARYING:
         flag["help"] += f" (default: {default})"
     kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     return flag | {"type": kind if kind in (int, float) else str}
@@ -141,7 +144,7 @@ def _flag(name: str) -> dict[str, Any]:
 def _train(arguments: argparse.Namespace) -> int:
     given = _given(arguments, SETTINGS)
     out = arguments.out and as_path(arguments.out)
-    if out and not arguments.overwrite and not (out / CHECKPOINT).exists():
+    if out and not arguments.overwrite and not _is_stopped(out):
         check_unused(out, "--overwrite")
     check_writable(out or Path("runs"))
     kept = kept_defaults(Checkpoint(out)) if out and not arguments.overwrite else None
@@ -150,19 +153,30 @@ def _train(arguments: argparse.Namespace) -> int:
     out = out or _new_folder(f"{Path(chosen.data).stem}-{chosen.loss}")
     try:
         progress = not arguments.quiet
-        metrics = kept_run(data, chosen, Checkpoint(out), progress, arguments.overwrite).metrics
+        result = kept_run(data, chosen, Checkpoint(out), progress, arguments.overwrite)
     except KeyboardInterrupt:
         if (out / CHECKPOINT).exists():
             print(f"To resume, give the same settings with --out {out}", file=sys.stderr)
         raise
+    metrics, test = result.metrics, data.test
     print(
         f"{chosen.model} with {chosen.loss} on {chosen.backbone}, {chosen.noise_kind} noise "
         f"{chosen.noise:g}: {metrics['epochs_run']} epochs in {metrics['seconds']:.0f} s"
     )
     for name, label in SCORES.items():
-        print(f"  {label:<40}{metrics[name]:.3f}")
-    print(f"\nThese are test scores. Saved to {out}")
+        why = "has a label" if name == "corrected_accuracy" else "has both of its values"
+        score = f"none: no concept {why} in the test split" if isnan(metrics[name]) else None
+        print(f"  {label:<40}{score or format(metrics[name], '.3f')}")
+    if 0 < (labelled := int(test.has_labels.sum())) < len(test):
+        print(f"  Only {labelled:,} of {len(test):,} test rows have concept labels to correct.")
+    for warning in result.report.warnings:
+        print(f"\n{fill(warning, 80)}")
+    print(f"\nThese are test scores. Open {out / REPORT} for the rest.")
     return 0
+
+
+def _is_stopped(out: Path) -> bool:
+    return (out / CHECKPOINT).exists() and not is_finished(Checkpoint(out))
 
 
 def _new_folder(stem: str) -> Path:

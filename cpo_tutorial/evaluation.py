@@ -15,7 +15,8 @@ from cpo_tutorial.data.dataset import ConceptData, Inputs, Split, group_numbers
 from cpo_tutorial.interventions import correction_turns
 from cpo_tutorial.metrics import concept_auc, concept_balanced_accuracy, task_accuracy
 from cpo_tutorial.models import ConceptModel, Prediction
-from cpo_tutorial.models.alignment import split_for
+from cpo_tutorial.models.alignment import data_for, split_for
+from cpo_tutorial.models.calibration import choices_in, fit_calibration
 from cpo_tutorial.models.storage import as_model
 
 BATCH, FEATURE_BATCH = 128, 512
@@ -33,9 +34,20 @@ def answers(
     return Prediction(*(torch.cat(each).float().cpu() for each in zip(*parts, strict=True)))
 
 
-def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, float]:
-    """The model's scores. ``corrected_accuracy`` is with every known concept corrected.
+def calibrate(model: ConceptModel, data: ConceptData, before_noise: ConceptData) -> None:
+    """Fit the model's probabilities to the validation labels. Its logits stay as they are.
 
+    Noise can give a column two words at once, so the columns are read from ``before_noise``.
+    """
+    val = data_for(model.architecture, data).val
+    choices = choices_in(data_for(model.architecture, before_noise))
+    model.calibration = fit_calibration(*answers(model, val.inputs)[:2], val, *choices)
+
+
+def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, float]:
+    """The model's scores.
+
+    ``corrected_accuracy`` is with every known concept corrected, on the rows that have one.
     The split may come from another table: its concepts and classes are matched by name. Of a
     whole data set, the test split is scored. It warns of images that the model trained on.
     """
@@ -52,12 +64,12 @@ def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, 
 def scores(model: ConceptModel, split: Split, precision: str) -> dict[str, float]:
     plain = answers(model, split.inputs, precision=precision)
     corrected = answers(model, split.inputs, split.concepts, precision=precision)
-    logits, labels = plain.concept_logits, split.concepts
+    logits, labels, rows = plain.concept_logits, split.concepts, split.has_labels
     return {
         "task_accuracy": task_accuracy(plain.class_logits, split.classes),
         "concept_auc": concept_auc(logits, labels),
         "concept_balanced_accuracy": concept_balanced_accuracy(logits, labels),
-        "corrected_accuracy": task_accuracy(corrected.class_logits, split.classes),
+        "corrected_accuracy": task_accuracy(corrected.class_logits[rows], split.classes[rows]),
     }
 
 
@@ -70,6 +82,8 @@ def intervention_curve(
     seed: int = 0,
 ) -> pd.DataFrame:
     """Task accuracy as an expert corrects each image's concepts, from none to all (Fig. 4).
+
+    Rows with no known concept label cannot be corrected, and are left out.
 
     Args:
         by: Correct a whole ``"group"`` at a time, or one ``"concept"``.
@@ -84,22 +98,29 @@ def intervention_curve(
     model, split = _paired(model, split)
     names = model.architecture.concept_names
     groups = group_numbers(names) if by == "group" else torch.arange(len(names))
+    return corrected_in_turn(model, split, groups, order, seed)
+
+
+def corrected_in_turn(
+    model: ConceptModel, split: Split, groups: Tensor, order: str, seed: int, stride: int = 1
+) -> pd.DataFrame:
+    """The curve at every ``stride``-th number of groups, and at all of them."""
     steps = int(groups.max()) + 1
     # One lot for each group, or large groups would tend to come first.
     lots = torch.rand(len(split), steps, generator=stream(seed, "corrections"))[:, groups]
-    correct = torch.zeros(steps + 1, dtype=torch.long)
+    correct, counted = dict.fromkeys([*range(0, steps, stride), steps], 0), split.has_labels
     with evaluating(model):
         for rows in batch_slices(split.inputs):
             encoding = model.encode(split.inputs[rows].to(model.device))
             labels = split.concepts[rows]
             priority = model.uncertainty(encoding).cpu() if order == "uncertain" else lots[rows]
             turns = correction_turns(priority, ~labels.isnan(), groups, model.group_uncertainty)
-            for step in range(steps + 1):
+            for step in correct:
                 corrections = labels.where(turns < step, torch.nan).to(model.device)
                 guesses = model.classify(encoding, corrections).argmax(1).cpu()
-                correct[step] += (guesses == split.classes[rows]).sum()
-    accuracy = correct.numpy() / len(split)
-    return pd.DataFrame({"corrected": range(steps + 1), "task_accuracy": accuracy})
+                correct[step] += int((guesses == split.classes[rows])[counted[rows]].sum())
+    accuracy = pd.Series([*correct.values()]) / int(counted.sum())
+    return pd.DataFrame({"corrected": [*correct], "task_accuracy": accuracy})
 
 
 def _paired(model: Any, data: Any) -> tuple[ConceptModel, Split]:

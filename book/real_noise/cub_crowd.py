@@ -62,7 +62,7 @@ def main() -> None:
     folder = find_cub(given.root)
     files, answers = load_cub(folder, labels="percentages", boxes=True), given.answers
     answers = answers or folder / ANSWERS
-    splits = settle(files, {})[1].splits.values()
+    splits = settle(files, {"backbone": "resnet18.a1_in1k"})[1].splits.values()
     features, concepts, classes = (
         torch.cat([getattr(split, part) for split in splits]).numpy()
         for part in ("inputs", "concepts", "classes")

@@ -24,7 +24,8 @@ ABSENT: Values = {
     "data": "birds", "classes": None, "labels": None, "individual": None, "boxes": False,
     "hidden_groups": [], "noise": 0.0, "noise_kind": "uniform", "noise_on_zeros": 0.0,
     "noisy_validation": True, "repair": False, "model": "cbm", "backbone": "cnn", "finetune": False,
-    "pretrained": True, "image_size": None, "seed": 0,
+    "pretrained": True, "image_size": None, "seed": 0, "whole_image": False, "dropout": 0.0,
+    "feature_dropout": 0.0, "class_rate_factor": 1.0, "keep_classifier": True,
 }
 _FROZEN_IN_VERSION_1 = {
     "concept_weight": 10.0, "optimizer": "sgd", "learning_rate": 0.1, "schedule": "plateau",

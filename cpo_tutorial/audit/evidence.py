@@ -18,8 +18,8 @@ from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.evaluation import answers as model_answers
 from cpo_tutorial.models import Architecture, build_model
-from cpo_tutorial.models.backbones import SMALL_CNN, frozen_network, timm_config
-from cpo_tutorial.training.loop import fit
+from cpo_tutorial.models.backbones import SMALL_CNN, frozen_network, usual_size
+from cpo_tutorial.training.loop import train_stages
 from cpo_tutorial.training.recipe import Recipe
 
 LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 1024, 8192
@@ -45,8 +45,10 @@ def evidence_inputs(
     if backbone == SMALL_CNN:
         if isinstance(images, Tensor):
             return images
-        return cached_pixels(replace(images, size=size or CNN_SIZE, keep=1.0), progress)
-    size = size or timm_config(backbone).input_size[-1]
+        return cached_pixels(
+            replace(images, size=size or CNN_SIZE, keep=images.keep and 1.0), progress
+        )
+    size = size or usual_size(backbone)
     sized = images if isinstance(images, Tensor) else replace(images, size=size)
     return cached_features(
         sized, frozen_network(backbone, size), best_device(), progress, precision
@@ -105,7 +107,7 @@ def from_images(split: Split, progress: bool) -> list[Tensor]:
         data = ConceptData("fold", rest, rest.take(slice(256)), rest, *names)
         model = on_device(build_model(architecture, seed=fold), best_device())
         recipe = Recipe(loss="bce", epochs=15, batch_size=32, stop_on="loss")
-        fit(model, data, recipe, seed=fold, stages=("concepts",), progress=progress)
+        train_stages(model, data, recipe, fold, names=("concepts",), progress=progress)
         held_out = split.take(folds == fold).inputs
         evidence[folds == fold] = 2 * model_answers(model, held_out).concept_probs - 1
     return [evidence]

@@ -27,7 +27,7 @@ from cpo_tutorial.data.arrays import as_matrix, as_split
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.losses import check_flip_rate
-from cpo_tutorial.models.backbones import PHOTO_BACKBONE, SMALL_CNN
+from cpo_tutorial.models.backbones import FROZEN_BACKBONE, SMALL_CNN
 
 LEAST_ROWS = 2 * FOLDS
 SURE = 0.9
@@ -292,7 +292,7 @@ def repair(
     if isinstance(train.inputs, ImageFiles) and isinstance(val.inputs, ImageFiles):
         paths, boxes = train.inputs.paths + val.inputs.paths, train.inputs.boxes + val.inputs.boxes
         inputs = ImageFiles(paths, keep=train.inputs.keep, boxes=boxes)
-        backbone = backbone or PHOTO_BACKBONE
+        backbone = backbone or FROZEN_BACKBONE
     else:
         inputs = torch.cat([train.inputs[:], val.inputs[:]])
         backbone = backbone or SMALL_CNN

@@ -15,7 +15,7 @@ from cpo_tutorial._support.files import as_json, digest, tensor_digest, write_fi
 from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.audit.labels import Audit
 from cpo_tutorial.audit.questions import by_column, holds_answers, questions
-from cpo_tutorial.data.images import open_rgb
+from cpo_tutorial.data.decoding import open_rgb
 from cpo_tutorial.data.tables.reader import LabelTable
 from cpo_tutorial.data.tables.text import inert
 

@@ -12,6 +12,7 @@ from scipy.optimize import brentq
 from torch import Tensor, nn
 from torch.nn.functional import embedding, logsigmoid, softplus
 
+from cpo_tutorial._support.minimise import minimise
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit.evidence import ROWS_AT_ONCE, Votes, class_votes
 from cpo_tutorial.data.answers import Answers
@@ -264,13 +265,5 @@ def _spare(prior: Tensor, mistakes: Mistakes, too_rare: Tensor) -> None:
 
 
 def _minimise(cost: Callable[[], Tensor], parts: list[nn.Module], count: int, steps: int) -> None:
-    weights = [weight for part in parts for weight in part.parameters() if weight.numel()]
-    optimizer = torch.optim.LBFGS(weights, max_iter=steps, line_search_fn="strong_wolfe")
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        (total := cost() * 100 / max(count, 1)).backward()
-        return total
-
-    with torch.enable_grad():
-        optimizer.step(closure)
+    weights = [weight for part in parts for weight in part.parameters()]
+    minimise(lambda: cost() * 100 / max(count, 1), weights, steps)

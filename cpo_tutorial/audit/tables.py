@@ -15,9 +15,9 @@ from cpo_tutorial.audit.labels import Audit, audit_split, check_request, leaning
 from cpo_tutorial.audit.outputs import FILES, write_audit
 from cpo_tutorial.audit.questions import by_column, read_review
 from cpo_tutorial.data.answers import hardened
-from cpo_tutorial.data.images import naming_unreadable
+from cpo_tutorial.data.images import CENTRE_CROP, naming_unreadable
 from cpo_tutorial.data.tables.reader import LabelTable, images_folder, read_table
-from cpo_tutorial.models.backbones import GIVEN_FEATURES, PHOTO_BACKBONE
+from cpo_tutorial.models.backbones import FROZEN_BACKBONE, GIVEN_FEATURES
 
 Source = str | Path | pd.DataFrame
 
@@ -38,8 +38,9 @@ def audit_table(
     source: Source,
     out: str | Path | None = None,
     *,
-    backbone: str = PHOTO_BACKBONE,
+    backbone: str = FROZEN_BACKBONE,
     image_size: int | None = None,
+    whole_image: bool = True,
     precision: str = "auto",
     reviewed: Source | None = None,
     flip_rate: float | None = None,
@@ -57,7 +58,8 @@ def audit_table(
             ``audit.json``.
         backbone: A timm model, whose frozen features describe the images. Or ``"cnn"``, to
             train small networks instead, which needs no download.
-        image_size: In pixels. The default is the backbone's.
+        image_size: In pixels. The default is the backbone's, or 168 for DINOv2.
+        whole_image: Whether to stretch each image to a square. Otherwise its centre is cut out.
         precision: Of the features. ``"bfloat16"`` is faster on processors that have it.
         reviewed: A table with ``image``, ``concept`` and ``truth``, such as ``review.csv`` once
             it is filled in. Its answers are taken as true, and calibrate all other labels.
@@ -85,7 +87,8 @@ def audit_table(
     backbone = backbone if split.holds_images else GIVEN_FEATURES
     if table.images and split.holds_images and not class_determines:
         with naming_unreadable(table.images):
-            inputs = evidence_inputs(table.images, backbone, image_size, progress, precision)
+            images = table.images if whole_image else replace(table.images, keep=CENTRE_CROP)
+            inputs = evidence_inputs(images, backbone, image_size, progress, precision)
         split = replace(split, inputs=inputs)
     found = audit_split(split, progress, truth, flip_rate, class_determines, labels)
     truth = torch.full((), torch.nan).expand_as(labels) if truth is None else truth

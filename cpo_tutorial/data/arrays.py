@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial._support.errors import InputError, check_labels, check_name, notice
+from cpo_tutorial._support.errors import InputError, check_labels, check_name
 from cpo_tutorial._support.files import as_path
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.dataset import ConceptData, Split
@@ -32,7 +32,7 @@ def from_arrays(
     """A data set from arrays, tensors, lists or data frames.
 
     Args:
-        features: Numbers, ``(n, width)``. They are used as they are, so give them a scale near 1.
+        features: Numbers, ``(n, width)``.
         concepts: Each 0, 1 or NaN, ``(n, concepts)``. A masked one is unknown. Several raters'
             answers, ``(n, concepts, raters)``, give their majority, and a tie is unknown.
         classes: Numbers or names, ``(n,)``.
@@ -54,8 +54,6 @@ def from_arrays(
                 raise InputError("Name the splits, as np.array(['train', 'val', 'test'])[splits].")
             check_name("split", name, SPLIT_WORDS)
         splits = [SPLIT_WORDS[name] for name in splits]
-    if (largest := everything.inputs[:].abs().max().item()) > 100:
-        notice(f"The features reach {largest:.3g}. Training goes better if they are standardised.")
     names = tuple(map(str, concept_names))
     parts = divide(everything, splits, class_names, range(len(everything)))
     data = ConceptData("arrays", *parts, names, class_names)
@@ -83,7 +81,14 @@ def as_split(
     numbers, names = pd.factorize(column.mask(missing) if missing.any() else column, sort=True)
     if (numbers < 0).any():
         raise InputError(f"Row {numbers.argmin()} has no class. Fill it in, or leave the row out.")
-    split = Split(inputs, labels, torch.tensor(numbers), soft_labels=soft, answers=answers)
+    split = Split(
+        inputs,
+        labels,
+        torch.tensor(numbers),
+        soft_labels=soft,
+        answers=answers,
+        ids=np.arange(len(inputs)),
+    )
     return split, tuple(map(str, names))
 
 

@@ -122,6 +122,9 @@ def jitter(images: Tensor, generator: torch.Generator, rotation: float = 0.0) ->
 
 def _warp(pixels: Tensor, matrix: list[Tensor], shape: list[int], padding: str) -> Tensor:
     grid = affine_grid(torch.stack(matrix, dim=1).view(-1, 2, 3), shape, align_corners=False)
+    if padding == "border":  # Older versions of torch lack it on MPS. This gives the same.
+        edge = 1 - 1 / torch.tensor([pixels.shape[3], pixels.shape[2]], device=grid.device)
+        grid, padding = grid.clamp(-edge, edge), "zeros"
     return grid_sample(pixels, grid, padding_mode=padding, align_corners=False)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from cpo_tutorial.data.augmentation import jitter, random_crops
 from cpo_tutorial.data.images import ImageFiles, short_hash
 
 Inputs = Tensor | ImageFiles
-ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers")
+ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers", "ids")
 
 
 class Origin(NamedTuple):
@@ -57,6 +58,7 @@ class Split:
         soft_labels: Whether labels may lie between 0 and 1. Training then takes them as they
             are, and scores take them rounded.
         answers: Where raters or certainties are known, the answers behind each label.
+        ids: What the user calls each row, such as its image's name in a table.
     """
 
     inputs: Inputs
@@ -68,6 +70,7 @@ class Split:
     names: Names | None = None
     soft_labels: bool = False
     answers: Answers | None = None
+    ids: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         rows = len(self.inputs)
@@ -155,6 +158,11 @@ class Split:
         """With other labels, for which the answers behind the old ones do not speak."""
         same = torch.equal(labels.nan_to_num(-1), self.concepts.nan_to_num(-1))
         return self if same else replace(self, concepts=labels, answers=None)
+
+    @property
+    def has_labels(self) -> Tensor:
+        """Which rows have a known concept label, and so can be corrected."""
+        return self.concepts.isfinite().any(1)
 
     def hardened(self) -> "Split":
         """With soft labels rounded. One of exactly a half is unknown."""
@@ -251,6 +259,8 @@ class ConceptData:
 
 
 def _take(part: Any, rows: Tensor | slice) -> Any:
+    if isinstance(part, np.ndarray):
+        return part[torch.arange(len(part))[rows].numpy()]
     return part[rows] if isinstance(part, Tensor) else part.take(rows)
 
 

@@ -19,7 +19,7 @@ from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial.data.images import ImageFiles
 
 # Raise this when a change to the code alters what is cached.
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 BATCH, IMAGES_IN_A_FILE = 32, 1024
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,75 +12,18 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
-from cpo_tutorial._support.errors import InputError, notice
+from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import as_path, digest
+from cpo_tutorial.data.decoding import Unreadable, open_rgb, unreadable
 
 # The share of a photograph's shorter side that ImageNet models are usually tested on.
 CENTRE_CROP = 0.875
-MAX_PIXELS = 150_000_000
-PHOTOMETRIC = 262  # A TIFF tag.
 
 #: Left, top, right and bottom, in pixels.
 Box = tuple[int, int, int, int]
-
-
-class Unreadable(InputError):
-    """An image file cannot be used."""
-
-
-def open_rgb(path: str | Path) -> Image.Image:
-    """An image file the right way up, in 8-bit RGB, with white where it is transparent."""
-    try:
-        with Image.open(as_path(path)) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, the limit")
-            return upright_rgb(file)
-    except FileNotFoundError as error:
-        raise Unreadable(f"There is no image file at {path}. Check the path.") from error
-    except IsADirectoryError as error:
-        raise Unreadable(f"{path} is a folder. Name an image file in it.") from error
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise Unreadable(
-            f"Cannot read the image {path} ({error}). Replace it with a plain PNG or JPEG."
-        ) from error
-
-
-def upright_rgb(file: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images to white, and shows what transparency hides."""
-    deep_colour = ";16" in str(getattr(file, "tile", ""))  # Pillow keeps its upper 8 bits.
-    white_is_zero = getattr(file, "tag_v2", {}).get(PHOTOMETRIC) == 0  # It minds that in 8 bits.
-    if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":  # A camera adds a preview.
-        notice("Some image files have several pages or frames. Only the first is read.")
-    image = ImageOps.exif_transpose(file)
-    if image.mode.startswith(("I", "F")):
-        values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= white:
-            raise ValueError(f"its values do not lie between 0 and {white}")
-        dark = white > 1 and 0 < values.max() < 2**12
-        values = white - values if white_is_zero else values
-        image = Image.fromarray((values * np.float32(255 / white)).round().astype(np.uint8))
-    else:
-        dark = deep_colour and 0 < np.asarray(image.convert("RGB")).max() < 2**4
-    if dark:
-        notice("Some 16-bit images use 12 bits or fewer, and read as dark. Rescale them.")
-    if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def unreadable(paths: Iterable[Path]) -> dict[Path, str]:
-    """The files that cannot be read, each with the reason."""
-    reasons = {}
-    for path in paths:
-        try:
-            open_rgb(path)
-        except Unreadable as error:
-            reasons[path] = str(error)
-    return reasons
 
 
 @contextmanager
@@ -106,12 +49,13 @@ class ImageFiles:
 
     Attributes:
         keep: The central square that is read, as a share of an image's shorter side.
+            ``None`` is the whole image, stretched to a square.
         boxes: If given, each image is cut to its box, and all of that is stretched to a square.
     """
 
     paths: tuple[Path, ...]
     size: int = 224
-    keep: float = CENTRE_CROP
+    keep: float | None = None
     boxes: tuple[Box, ...] = ()
 
     ndim: ClassVar[int] = 4
@@ -140,20 +84,16 @@ class ImageFiles:
 
     def square(self, row: int) -> Image.Image:
         image = self.open(row)
-        x, y, half = image.width / 2, image.height / 2, self.keep * min(image.size) / 2
-        centre = None if self.boxes else (x - half, y - half, x + half, y + half)
+        x, y, half = image.width / 2, image.height / 2, (self.keep or 1) * min(image.size) / 2
+        centre = (x - half, y - half, x + half, y + half) if self.keep and not self.boxes else None
         return image.resize((self.size, self.size), Image.Resampling.BICUBIC, centre)
 
     def uncropped(self, rows: Tensor) -> list[Tensor]:
         """The chosen images in their own shapes, for random crops to be cut from."""
         return [as_tensor(self.open(row)) for row in self._numbers(rows)]
 
-    def framed(self, size: int, whole: bool) -> "ImageFiles":
-        """The same files at another size. Unless ``whole``, their margins are left out."""
-        return replace(self, size=size, keep=1.0 if whole or self.boxes else CENTRE_CROP)
-
-    def as_seen(self, size: int, keep: float) -> "ImageFiles":
-        """The same files, read as a model's own were."""
+    def as_seen(self, size: int, keep: float | None) -> "ImageFiles":
+        """The same files, at another size and crop."""
         return replace(self, size=size, keep=keep)
 
     def take(self, rows: Tensor | slice) -> "ImageFiles":
@@ -163,35 +103,38 @@ class ImageFiles:
         return replace(self, paths=tuple(self.paths[row] for row in chosen), boxes=boxes)
 
     def keys(self) -> list[str]:
-        """For each image, all that decides its pixels, cheaply: a changed file has a new time."""
-        framings = self.boxes or [self.keep] * len(self)
-        return [digest(self.size, *each) for each in zip(framings, self._versions(), strict=True)]
+        """For each image, all that decides its pixels."""
+        framings, files = self.boxes or [self.keep] * len(self), self._contents()
+        return [digest(self.size, *each) for each in zip(framings, files, strict=True)]
 
     def identity(self) -> str:
-        """Slower than ``keys``, and the same for a copy of the files."""
-        return digest([*(_checksums(*file)[0] for file in self._versions()), *self.boxes])
+        """The same for a copy of the files."""
+        return digest([*(checksum for checksum, _ in self._contents()), *self.boxes])
 
     def hashes(self) -> list[str]:
         """Of each file's bytes. None if one is missing, for which reading has a better message."""
-        with suppress(InputError, OSError):
-            return [_checksums(*file)[1] for file in self._versions()]
+        with suppress(InputError):
+            return [each for _, each in self._contents()]
         return []
 
-    def _versions(self) -> list[tuple[str, int, int]]:
+    def _contents(self) -> list[tuple[int, str]]:
         try:
-            stats = [(str(path.resolve()), path.stat()) for path in self.paths]
+            stats = [(path, path.stat()) for path in self.paths]
+            return [
+                _sums(p, s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
+                for p, s in stats
+            ]
         except OSError as error:
             raise InputError(f"The image {error.filename} is missing. Restore it.") from error
-        return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats]
 
     def _numbers(self, rows: Tensor | slice) -> list[int]:
         return torch.arange(len(self))[rows].tolist()
 
 
 @lru_cache(maxsize=300_000)
-def _checksums(path: str, size: int, modified: int) -> tuple[int, str]:
-    """The size and the time are arguments so that a changed file is read again."""
-    content = Path(path).read_bytes()
+def _sums(path: Path, *version: int) -> tuple[int, str]:
+    """The ``version`` is there so that a file that was changed or replaced is read again."""
+    content = path.read_bytes()
     return zlib.crc32(content), short_hash(content)
 
 
@@ -209,4 +152,4 @@ def save_images(images: Tensor, folder: str | Path, suffix: str = ".png") -> Ima
     paths = tuple(as_path(folder) / f"{number:05}{suffix}" for number in range(len(images)))
     for image, path in zip(images, paths, strict=True):
         as_pil(image).save(path, quality=95)
-    return ImageFiles(paths, images.shape[-1], keep=1.0)
+    return ImageFiles(paths, images.shape[-1])

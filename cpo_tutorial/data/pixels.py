@@ -21,7 +21,7 @@ from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial.data.images import ImageFiles
 
 # Raise this when a change to the code alters what is cached.
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 DECODED_AT_ONCE = 64
 
 
@@ -49,7 +49,7 @@ class DecodedImages(ImageFiles):
             return super().uncropped(rows)
         return [image.permute(2, 0, 1) for image in self._mapped(rows)]
 
-    def as_seen(self, size: int, keep: float) -> "DecodedImages":
+    def as_seen(self, size: int, keep: float | None) -> "DecodedImages":
         return self  # These have been framed already.
 
     def take(self, rows: Tensor | slice) -> "DecodedImages":
@@ -82,7 +82,7 @@ def cached_pixels(images: ImageFiles, progress: bool, whole: bool = False) -> De
 
 def _scaled(images: ImageFiles, row: int) -> Image.Image:
     image = images.open(row)
-    scale = min(1, images.size / images.keep / min(image.size))
+    scale = min(1, images.size / (images.keep or 1) / min(image.size))
     width, height = (round(side * scale) for side in image.size)
     return image.resize((width, height), Image.Resampling.BICUBIC)
 

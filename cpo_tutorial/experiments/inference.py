@@ -15,7 +15,8 @@ from torch import Tensor
 from cpo_tutorial._support.errors import InputError, check_labels
 from cpo_tutorial._support.files import as_path
 from cpo_tutorial.data.arrays import read_features
-from cpo_tutorial.data.images import ImageFiles, upright_rgb
+from cpo_tutorial.data.decoding import upright_rgb
+from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.tables.cells import Cells
 from cpo_tutorial.data.tables.formats import SUFFIXES, read_cells
 from cpo_tutorial.data.tables.options import TableOptions, table_options
@@ -44,7 +45,7 @@ def predict(
 
     Args:
         model: A model, a run, or the folder of either.
-        inputs: Image files, folders, tables or PIL images, which are cropped as the model's
+        inputs: Image files, folders, tables or PIL images, which are framed as the model's
             test images were. Or uint8 images ``(n, 3, height, width)``, which are only resized.
             Or features ``(n, width)``, or a split. An array does as well as a tensor.
         corrections: An expert's answers, ``(n, concepts)``. NaN leaves a concept alone.

@@ -14,13 +14,17 @@ from cpo_tutorial._support.errors import InputError, check_name, notice
 from cpo_tutorial._support.files import as_path
 from cpo_tutorial.data.dataset import ConceptData, Origin, Split, inputs_identity
 from cpo_tutorial.data.features import cached_features
-from cpo_tutorial.data.images import ImageFiles, naming_unreadable
+from cpo_tutorial.data.images import CENTRE_CROP, ImageFiles, naming_unreadable
 from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table, load_table
-from cpo_tutorial.experiments.settings import LOADER_SETTINGS, Settings, make_settings
-from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN, frozen_network, timm_config
+from cpo_tutorial.experiments.defaults import make_settings, resolved
+from cpo_tutorial.experiments.settings import LOADER_SETTINGS, Settings
+from cpo_tutorial.models.backbones import (
+    GIVEN_FEATURES,
+    frozen_network,
+)
 
 Data = str | Path | pd.DataFrame | ConceptData
 
@@ -48,17 +52,17 @@ def settle(
             f"{late[0]} is an option of a loader, and {loaded.name} is loaded already. "
             "Give it to the loader or, for a table, edit the table."
         )
-    settings = _keeping(make_settings(loaded, **given), kept or {})
+    settings = make_settings(loaded, **given)
     loaded = loaded or load_data(settings, root, download, table)
     if unused := settings.unused_options():
         notice(f"{unused[0]} has no effect, since the loss {settings.loss!r} has no such option.")
-    settings = sized(settings, loaded)
+    settings = _keeping(resolved(settings, loaded), kept or {})
     return settings, prepare_inputs(loaded, settings, progress)
 
 
 def _keeping(today: Settings, kept: dict[str, Any]) -> Settings:
     settings = replace(today, **{k: v for k, v in kept.items() if k not in today.given})
-    if changed := [n for n in kept if getattr(today, n) not in (None, getattr(settings, n))]:
+    if changed := [n for n in kept if getattr(today, n) != getattr(settings, n)]:
         said = ", ".join(f"{name}={kept[name]!r}" for name in changed)
         notice(f"The run in this folder keeps the defaults that it began with: {said}.")
     return settings
@@ -102,13 +106,14 @@ def prepare_inputs(
         raise InputError(f"{data.name} holds {held}. Leave the backbone out, or choose another.")
     if has_features:
         return data
-    size = settings.image_size or _own_size(data, settings)
+    size = resolved(settings, data).image_size or 0
     output = None if as_pixels else settings.cached_output
 
     def prepare(split: Split) -> Split:
         images = split.inputs
         if isinstance(images, ImageFiles):
-            images = images.framed(size, whole=data.image_size is not None)
+            margin = 1.0 if data.image_size or images.boxes else CENTRE_CROP
+            images = images.as_seen(size, None if settings.whole_image else margin)
             if not output:
                 images = cached_pixels(images, progress, settings.augment and split is data.train)
         if not output:
@@ -122,23 +127,6 @@ def prepare_inputs(
 
     with naming_unreadable(*(split.inputs for split in data.splits.values())):
         return replace(data.map_splits(prepare), image_size=size)
-
-
-def sized(settings: Settings, data: ConceptData) -> Settings:
-    """With the one default that depends on the loaded data."""
-    if settings.image_size or settings.backbone == GIVEN_FEATURES:
-        return settings
-    return replace(settings, image_size=_own_size(data, settings))
-
-
-def _own_size(data: ConceptData, settings: Settings) -> int:
-    if settings.backbone == SMALL_CNN:
-        return data.image_size or 64
-    config = timm_config(settings.backbone)
-    native: int = config.input_size[-1]
-    # A frozen network cannot adapt to small images, and runs only once.
-    keep_small = settings.finetune and not config.fixed_input_size
-    return (data.image_size or native) if keep_small else native
 
 
 @dataclass(eq=False)

@@ -17,7 +17,7 @@ import torch
 from cpo_tutorial._support.files import digest, read_json, write_json
 from cpo_tutorial._support.stored_settings import RunIdentity
 from cpo_tutorial.experiments.inputs import Source
-from cpo_tutorial.experiments.measures import TASKS
+from cpo_tutorial.experiments.measures import MEASURES, TASKS
 from cpo_tutorial.experiments.provenance import provenance
 from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.experiments.version_1 import earlier_names
@@ -48,13 +48,21 @@ class Job:
     def run(self) -> RunIdentity:
         return self.settings.identity(self.source.identity)
 
+    @cached_property
+    def name(self) -> str:
+        """Version 1 counted rows with no labels as corrected, so such runs are made again."""
+        all_labelled = self.source.loaded.test.has_labels.all()
+        return self.task + ", correcting labelled rows" * (
+            self.task in MEASURES and not all_labelled
+        )
+
     @property
     def path(self) -> Path:
-        return self.folder / f"{digest(self.task, self.run.essence)}.json"
+        return self.folder / f"{digest(self.name, self.run.essence)}.json"
 
     def adopt_from_version_1(self) -> None:
         """Give today's name to what version 1 kept of this run."""
-        names = earlier_names(self.task, self.settings, self.source.loaded, self.source.identity)
+        names = earlier_names(self.name, self.settings, self.source.loaded, self.source.identity)
         for ours, name in product((self.path, self.path.with_suffix(".unfinished")), names):
             if (theirs := ours.with_stem(name)).exists() and not ours.exists():
                 theirs.rename(ours)

@@ -8,13 +8,13 @@ from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import claimed
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.evaluation import evaluate
+from cpo_tutorial.evaluation import calibrate, evaluate
 from cpo_tutorial.experiments.inputs import Data, settle
 from cpo_tutorial.experiments.label_noise import with_noise
 from cpo_tutorial.experiments.run_folder import (
-    METRICS,
     Run,
     check_unused,
+    is_finished,
     kept_defaults,
     read_run,
     write_run,
@@ -43,7 +43,8 @@ def run(
         download: Whether to fetch it if it is not there.
         out: A folder for a checkpoint after each epoch, and then for the result. Given the
             same settings and folder again, a stopped run resumes, and a finished one is read.
-        checkpoint_minutes: The least time between two checkpoints.
+        checkpoint_minutes: The least time between two checkpoints, for a slow drive. With
+            it, the last checkpoint is kept, since the result may not have reached the drive.
         progress: Whether to show progress bars.
         settings: Any of the settings, such as ``loss="bce"`` or ``noise=0.3``. These also
             take your own code: ``loss=function(logits, labels)``, ``model=Class``,
@@ -58,8 +59,8 @@ def run(
     kept = kept_defaults(checkpoint) if checkpoint else None
     chosen, prepared = settle(data, settings, root, download, progress, kept)
     if not checkpoint:
-        return scored_run(prepared, chosen, None, progress)
-    if (checkpoint.folder / METRICS).exists():
+        return calibrated_run(prepared, chosen, None, progress)
+    if is_finished(checkpoint):
         result = read_run(checkpoint.folder, with_noise(prepared, chosen, checkpoint), chosen)
         notice(f"This run had finished. It is read from {checkpoint.folder}.")
         return result
@@ -79,9 +80,18 @@ def kept_run(
             checkpoint.path.unlink(missing_ok=True)
         elif not checkpoint.path.exists():
             check_unused(checkpoint.folder)
-        result = scored_run(prepared, settings, checkpoint, progress)
+        result = calibrated_run(prepared, settings, checkpoint, progress)
         write_run(result, checkpoint.folder)
-        checkpoint.path.unlink(missing_ok=True)
+        if not checkpoint.minutes:
+            checkpoint.path.unlink(missing_ok=True)
+    return result
+
+
+def calibrated_run(
+    prepared: ConceptData, settings: Settings, checkpoint: Checkpoint | None, progress: bool
+) -> Run:
+    result = scored_run(prepared, settings, checkpoint, progress)
+    calibrate(result.model, result.data, prepared)
     return result
 
 

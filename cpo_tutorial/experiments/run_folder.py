@@ -1,6 +1,8 @@
 """A finished run, and the folder that holds it."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +14,26 @@ from cpo_tutorial._support.files import as_json, as_path, claimed, read_json, wr
 from cpo_tutorial._support.own_code import Own
 from cpo_tutorial._support.stored_settings import ABSENT, DATA, Values, defaults_taken
 from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.data.tables.text import inert_table
 from cpo_tutorial.experiments.provenance import provenance
+from cpo_tutorial.experiments.report import Report
 from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.storage import DESCRIPTION, WEIGHTS, load_model, model_files
 from cpo_tutorial.training.checkpoint import Checkpoint
 
 METRICS, SETTINGS, HISTORY = "metrics.json", "settings.json", "history.csv"
+REPORT, SPLITS = "report.html", "splits.csv"
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A trained model, with all that went into it.
+    """A trained model, with all that went into it. A notebook shows it as its report.
 
     Attributes:
         settings: Every setting, given or not.
-        model: As it was at its best epoch. Its ``architecture`` has the concepts' and classes'
-            names.
+        model: As it was at the epoch that was kept. Its ``architecture`` has the names of the
+            concepts and classes.
         data: As the model saw it, so with noise, and as features if the backbone is frozen.
         history: A row for each epoch.
         metrics: The scores on the test split, and ``val_score``.
@@ -43,8 +48,17 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.settings.model} with {self.settings.loss} on {self.data.name})"
 
+    def _repr_html_(self) -> str:
+        page = escape(self.report.page(self.settings).decode())
+        look = "width:100%;height:42em;border:1px solid #8886;background:Canvas"
+        return f'<iframe title="The run\'s report" sandbox style="{look}" srcdoc="{page}"></iframe>'
+
+    @cached_property
+    def report(self) -> Report:
+        return Report(self.model, self.data, self.history)
+
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Write the model, the settings, the history and the metrics into ``folder``."""
+        """Write the model, its settings, history, metrics and report into ``folder``."""
         with claimed(folder := as_path(folder)):
             if not overwrite:
                 check_unused(folder, "overwrite=True")
@@ -56,9 +70,26 @@ def write_run(run: Run, folder: Path) -> None:
     files = model_files(run.model) | {
         SETTINGS: as_json(run.settings.as_dict()),
         HISTORY: run.history.to_csv(index=False).encode(),
+        SPLITS: _splits(run.data).encode(),
+        REPORT: run.report.page(run.settings),
         METRICS: as_json(origin | run.metrics),
     }
     write_files({folder / name: content for name, content in files.items()})
+
+
+def _splits(data: ConceptData) -> str:
+    """Each image by its name in the table, or its path, or else its number within its split."""
+    rows = [
+        (image if isinstance(image, int) else str(image), name)
+        for name, split in data.splits.items()
+        for image in (
+            getattr(split.images, "paths", range(len(split)))
+            if split.ids is None
+            else split.ids.tolist()
+        )
+    ]
+    text = inert_table(pd.DataFrame(rows, columns=["image", "split"])).to_csv(index=False)
+    return text.encode(errors="replace").decode()
 
 
 def read_run(folder: Path, data: ConceptData, settings: Settings) -> Run:
@@ -88,7 +119,7 @@ def stored_run(folder: Path) -> tuple[Values, Values]:
 
 def kept_defaults(checkpoint: Checkpoint) -> Values:
     """Those that the folder's finished or stopped run took, if it holds one."""
-    if (checkpoint.folder / METRICS).exists():
+    if is_finished(checkpoint):
         return defaults_taken(stored_run(checkpoint.folder)[0])
     if not (stored := checkpoint.header().get("run")):
         return {}
@@ -97,7 +128,19 @@ def kept_defaults(checkpoint: Checkpoint) -> Values:
     return kept | {"image_size": size} if "image_size" in kept else kept
 
 
+def is_finished(checkpoint: Checkpoint) -> bool:
+    """A drive that uploads in the background may have kept only some of the result's files."""
+    there = [
+        (checkpoint.folder / name).exists()
+        for name in (METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS)
+    ]
+    return all(there) or (there[0] and not checkpoint.path.exists())
+
+
 def check_unused(folder: Path, how_to_replace: str = "") -> None:
-    if any((folder / name).exists() for name in (METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS)):
+    ours = METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS, REPORT, SPLITS
+    if found := [name for name in ours if (folder / name).exists()]:
         otherwise = f", or replace it with {how_to_replace}" if how_to_replace else ""
-        raise InputError(f"{folder} already holds a result. Choose another folder{otherwise}.")
+        raise InputError(
+            f"{folder} already holds a result ({found[0]}). Choose another folder{otherwise}."
+        )

@@ -12,17 +12,16 @@ from cpo_tutorial._support.fields import Names, Pixels, Probability, setting, se
 from cpo_tutorial._support.own_code import OWN, Own
 from cpo_tutorial._support.stored_settings import DATA, RunIdentity, Values
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS, TableOptions
 from cpo_tutorial.losses import LOSSES, loss_name, loss_named
 from cpo_tutorial.models import MODELS, Architecture, method_name, model_class, model_name
 from cpo_tutorial.models.backbones import (
     GIVEN_FEATURES,
-    PHOTO_BACKBONE,
     POOLED,
     SMALL_CNN,
     TRUNK,
+    TUNED_BACKBONE,
     backbone_name,
 )
 from cpo_tutorial.models.base import ModelOptions
@@ -33,26 +32,8 @@ LOADER_SETTINGS = ("classes", "labels", "individual", "boxes", *TABLE_OPTIONS)
 #: The settings that decide a run's inputs and its labels before any noise.
 DATA_SETTINGS = (
     *("data", *LOADER_SETTINGS, "hidden_groups"),
-    *("backbone", "finetune", "last_stage", "image_size", "augment", "precision"),
+    *("backbone", "finetune", "last_stage", "image_size", "whole_image", "augment", "precision"),
 )
-
-# How the defaults for a pretrained backbone differ from the small CNN's.
-WHEN_FROZEN = {
-    "concept_weight": 10.0,
-    "optimizer": "sgd",
-    "learning_rate": 0.1,
-    "schedule": "plateau",
-    "batch_size": 128,
-    "epochs": 200,
-}
-WHEN_FINETUNED = {
-    "learning_rate": 0.01,
-    "backbone_rate_factor": 0.1,
-    "batch_size": 32,
-    "epochs": 30,
-    "augment": True,
-}
-BY_BACKBONE = {"backbone", *WHEN_FROZEN, *WHEN_FINETUNED}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +55,11 @@ class Settings(TableOptions, ModelOptions, Recipe):
     noisy_validation: bool = setting(True, "add the noise to the validation labels too")
     repair: bool = setting(False, "audit and repair the labels first")
     model: str = setting("cbm", ", ".join(MODELS))
-    backbone: str = setting(SMALL_CNN, f"cnn, or a timm model such as {PHOTO_BACKBONE}")
+    backbone: str = setting(SMALL_CNN, "cnn, or a timm model (default for photographs: DINOv2)")
     finetune: bool = setting(False, "train a timm backbone, which is otherwise frozen")
     pretrained: bool = setting(True, "with finetune, start from the published weights")
     image_size: Pixels | None = setting(None, "in pixels (default: by the backbone)")
+    whole_image: bool = setting(False, "stretch each image to a square, and crop none of it")
     seed: int = setting(0, "of the noise, the initial weights and the batches")
     #: The settings that were not left to their defaults.
     given: Names = field(default=(), compare=False, repr=False)
@@ -90,13 +72,15 @@ class Settings(TableOptions, ModelOptions, Recipe):
             raise InputError("Noise by certainty has its own rates. Leave noise out.")
         if self.finetune and self.backbone in (SMALL_CNN, GIVEN_FEATURES):
             raise InputError(
-                f"finetune needs a pretrained backbone, such as {PHOTO_BACKBONE}, "
+                f"finetune needs a pretrained backbone, such as {TUNED_BACKBONE}, "
                 f"not {self.backbone!r}."
             )
         if not self.pretrained and (self.last_stage or not self.finetune):
             raise InputError("Only a wholly fine-tuned backbone can start without its weights.")
-        if self.standardise and not self.frozen:
-            raise InputError("Only a frozen backbone's features can be standardised.")
+        if (self.standardise or self.dropout or self.feature_dropout) and not self.frozen:
+            raise InputError(
+                "Only a frozen backbone's features can be standardised or dropped out."
+            )
         if self.last_stage and self.backbone.startswith(OWN):
             raise InputError("last_stage needs one of timm's ResNets. Leave it out.")
         if self.last_stage and not self.finetune:
@@ -134,7 +118,7 @@ class Settings(TableOptions, ModelOptions, Recipe):
             self.backbone,
             data.image_size or 64,
             feature_width=data.train.inputs[:1].shape[1] if self.frozen else None,
-            centre_crop=getattr(data.test.images, "keep", 1.0),
+            centre_crop=None if self.whole_image else getattr(data.test.images, "keep", 1.0),
             **{each.name: getattr(self, each.name) for each in fields(ModelOptions)},
         )
 
@@ -165,32 +149,6 @@ def as_cells(values: Values) -> Values:
     """Settings as a results table holds them."""
     cells = {k: ", ".join(v) if isinstance(v, tuple | list) else v for k, v in values.items()}
     return {name: str(cell) if isinstance(cell, Own) else cell for name, cell in cells.items()}
-
-
-def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Settings:
-    """Check the given settings, and fill in the rest. Every default is chosen here.
-
-    They follow from the data, then from the backbone, then from the model.
-    """
-    if loaded:
-        given = {"data": loaded.name, **dict(loaded.loaded_with)} | given
-    given = checked_all(given)
-    inputs = loaded.train.inputs if loaded else None
-    if inputs is None:
-        photographs = given.get("data", "birds") != "birds" and not given.get("features")
-    else:
-        photographs = isinstance(inputs, ImageFiles)
-    has_features = given.get("features") if inputs is None else inputs.ndim == 2
-    in_memory = GIVEN_FEATURES if has_features else SMALL_CNN
-    usual = PHOTO_BACKBONE if photographs or given.get("finetune") else in_memory
-    defaults: dict[str, Any] = {"backbone": given.get("backbone", usual)}
-    if defaults["backbone"] != SMALL_CNN:
-        defaults |= WHEN_FINETUNED if given.get("finetune") else WHEN_FROZEN
-    if given.get("last_stage"):
-        defaults["augment"] = False
-    if "model" in given:
-        defaults |= model_class(given["model"]).usual_settings
-    return Settings(**defaults | given, given=tuple(given))
 
 
 def checked_all(given: Values) -> Values:

@@ -16,18 +16,13 @@ from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial._support.stored_settings import ABSENT, Values, defaults_taken
 from cpo_tutorial.data.sets.folders import data_root
 from cpo_tutorial.data.tables.reader import is_table
+from cpo_tutorial.experiments.defaults import make_settings, resolved
 from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
-from cpo_tutorial.experiments.inputs import Source, sized
+from cpo_tutorial.experiments.inputs import Source
 from cpo_tutorial.experiments.jobs import Job, run_here, run_on
 from cpo_tutorial.experiments.measures import MEASURES, Measure
 from cpo_tutorial.experiments.results import check_replaceable, write_results
-from cpo_tutorial.experiments.settings import (
-    DATA_SETTINGS,
-    SETTINGS,
-    Settings,
-    as_cells,
-    make_settings,
-)
+from cpo_tutorial.experiments.settings import DATA_SETTINGS, SETTINGS, Settings, as_cells
 
 #: A job whose result is on disk, or the reason why there is none.
 Outcome = Job | Exception
@@ -167,7 +162,7 @@ class Runner:
                 self.sources[key] = self.source or self._load(settings)
             if isinstance(source := self.sources[key], Exception):
                 return source
-            job = Job(task, sized(settings, source.loaded), source, self.folder)
+            job = Job(task, resolved(settings, source.loaded), source, self.folder)
             job.adopt_from_version_1()
         except InputError as error:
             return error

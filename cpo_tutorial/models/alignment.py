@@ -25,10 +25,16 @@ def data_for(model: Architecture, data: ConceptData) -> ConceptData:
             f"The model has {len(concepts)} concepts and {len(classes)} classes, and the "
             f"data {len(data.concept_names)} and {len(data.class_names)}. Build a model for it."
         )
-    train, val, test = (_renumbered(model, split) for split in data.splits.values())
+    train, val, test = (_renumbered(model, _cropped(model, s)) for s in data.splits.values())
     return replace(
         data, train=train, val=val, test=test, concept_names=concepts, class_names=classes
     )
+
+
+def _cropped(model: Architecture, split: Split) -> Split:
+    if isinstance(files := split.inputs, Tensor):
+        return split
+    return replace(split, inputs=files.as_seen(files.size, model.centre_crop))
 
 
 def _renumbered(model: Architecture, split: Split) -> Split:

@@ -22,7 +22,10 @@ from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial._support.own_code import OWN, Own, code_of
 
 SMALL_CNN = "cnn"
-PHOTO_BACKBONE = "resnet18.a1_in1k"
+FROZEN_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
+TUNED_BACKBONE = "resnet18.a1_in1k"
+#: DINOv2's own 518 pixels would take a laptop over ten times as long.
+DINO_SIZE = 168
 GIVEN_FEATURES = "features"
 POOLED = "pooled"
 #: The output of a ResNet without its last stage.
@@ -66,13 +69,13 @@ class TimmBackbone(Backbone):
     def __init__(self, name: str, image_size: int, output: str, pretrained: bool) -> None:
         super().__init__()
         config = timm_config(name)
-        if config.fixed_input_size and image_size != config.input_size[-1]:
-            raise InputError(
-                f"{name} only takes images of {config.input_size[-1]} px, not {image_size}. "
-                "Leave image_size out."
-            )
         self.image_size, self.output = image_size, output
-        self.network = _create(name, pretrained, keep_classifier=output == "logits")
+        resized = config.fixed_input_size and image_size != config.input_size[-1]
+        options: dict[str, Any] = {"img_size": image_size} if resized else {}
+        options |= {} if output == "logits" else {"num_classes": 0}
+        if resized:
+            _check_size(name, image_size, config.input_size[-1])
+        self.network = _create(name, pretrained, **options)
         for statistic in ("mean", "std"):
             values = torch.tensor(getattr(config, statistic)).view(3, 1, 1)
             self.register_buffer(statistic, values, persistent=False)
@@ -132,6 +135,7 @@ class LastStage(Backbone):
         super().__init__()
         self.name, self.image_size, self.output = name, image_size, output
         whole = TimmBackbone(name, image_size, output, pretrained)
+        _check_resnet(name, whole.network)
         self.stage, self.width = whole.network.layer4, whole.width
         self.head = nn.Sequential(whole.network.global_pool, whole.network.fc)
 
@@ -153,11 +157,12 @@ class HiddenLayer(Backbone):
 
     width = 512
 
-    def __init__(self, name: str, image_size: int, feature_width: int, output: str) -> None:
+    def __init__(self, spec: Any, output: str) -> None:
         super().__init__()
-        self.name, self.image_size, self.output = name, image_size, output
-        self.scaling: nn.Module = nn.Identity()
-        self.hidden = nn.Linear(feature_width, self.width)
+        self.name, self.image_size, self.output = spec.backbone, spec.image_size, output
+        self.scaling = Standardise(spec.feature_width) if spec.standardise else nn.Identity()
+        self.hidden = nn.Linear(spec.feature_width, self.width)
+        self.before, self.after = nn.Dropout(spec.feature_dropout), nn.Dropout(spec.dropout)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.ndim == 4 and self.name not in (GIVEN_FEATURES, SMALL_CNN):
@@ -167,7 +172,7 @@ class HiddenLayer(Backbone):
                 f"This model takes features of shape (batch, {self.hidden.in_features}), "
                 f"but got {tuple(inputs.shape)}."
             )
-        features = self.hidden(self.scaling(inputs.float())).relu()
+        features = self.after(self.hidden(self.before(self.scaling(inputs.float()))).relu())
         return features[:, :, None, None] if self.output == "map" else features
 
 
@@ -183,10 +188,13 @@ class Standardise(nn.Module):
         self.register_buffer("scale", torch.zeros(width))  # Zero until they are measured.
 
     def measure(self, features: Tensor) -> None:
-        if not self.scale.any():
-            deviation = features.float().std(0, correction=0)
-            self.mean.copy_(features.float().mean(0))
-            self.scale.copy_(1 / deviation.where(deviation > 1e-6, 1))
+        if self.scale.any():
+            return
+        deviation, mean = torch.std_mean(features.double(), 0, correction=0)
+        varies = deviation > 1e-6 * mean.abs() + 1e-30  # By more than float32's rounding.
+        self.mean.copy_(mean.float())
+        # A feature that never varied has taught nothing, so it has no say when it does.
+        self.scale.copy_((1 / deviation).where(varies, 0).float())
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) * self.scale
@@ -205,22 +213,21 @@ def backbone_name(given: Any) -> Any:
 def build_backbone(spec: Any, output: str, pretrained: bool) -> Backbone:
     """The backbone that an ``Architecture`` names."""
     if spec.feature_width is not None:
-        layer = HiddenLayer(spec.backbone, spec.image_size, spec.feature_width, output)
-        if spec.standardise:
-            layer.scaling = Standardise(spec.feature_width)
-        return layer
+        return HiddenLayer(spec, output)
     if spec.backbone == SMALL_CNN:
         return SmallCNN(spec.image_size, output)
     if spec.backbone.startswith(OWN):
         return OwnBackbone(spec.backbone, spec.image_size, output)
+    if output == "logits" and not spec.keep_classifier:
+        output = POOLED
     kind = LastStage if spec.last_stage else TimmBackbone
     return kind(spec.backbone, spec.image_size, output, pretrained)
 
 
 @cache
 def _frozen_timm(name: str, image_size: int, output: str) -> Backbone:
-    if output == TRUNK and "layer4" not in dict(_create(name, False, False).named_children()):
-        raise InputError(f"last_stage needs a ResNet, and {name} is not one. Leave it out.")
+    if output == TRUNK:
+        _check_resnet(name, _create(name, False))
     return TimmBackbone(name, image_size, output, True)
 
 
@@ -263,10 +270,50 @@ def timm_config(name: str) -> Any:
     return config
 
 
-def _create(name: str, pretrained: bool, keep_classifier: bool) -> Any:
+def usual_size(name: str) -> int:
+    return DINO_SIZE if "dinov2" in name else timm_config(name).input_size[-1]
+
+
+def keeps_classifier(name: str, reads: str, trains: bool) -> bool:
+    """ImageNet's 1,000 outputs may stand in for features, as in the published CEM. No more do."""
+    return (
+        reads != "logits"
+        or not trains
+        or name == SMALL_CNN
+        or timm_config(name).num_classes <= 1000
+    )
+
+
+def _check_resnet(name: str, network: nn.Module) -> None:
+    from timm.models import ResNet
+
+    if not isinstance(network, ResNet):
+        raise InputError(
+            f"last_stage needs one of timm's ResNets, and {name} is not. Leave it out."
+        )
+
+
+def _check_size(name: str, size: int, own_size: int) -> None:
+    """A transformer would leave out, in silence, the pixels beyond its last whole patch."""
+    try:
+        with torch.device("meta"):
+            network = _create(name, False, img_size=size)
+            network(torch.zeros(2, 3, size, size))
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} cannot take {size} px ({error}). Its own size is {own_size}."
+        ) from error
+    patch = getattr(getattr(network, "patch_embed", None), "patch_size", (1,))[0]
+    if spare := size % patch:
+        raise InputError(
+            f"{name} reads patches of {patch} px, so it would miss the edge of {size}. "
+            f"Use an image_size of {size - spare} or {size - spare + patch}."
+        )
+
+
+def _create(name: str, pretrained: bool, **options: Any) -> Any:
     import timm
 
-    options: dict[str, Any] = {} if keep_classifier else {"num_classes": 0}
     if not pretrained:
         return timm.create_model(name, **options)
     try:

@@ -1,16 +1,24 @@
 """What every concept model offers, so that no other module asks which one it has."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cpo_tutorial._support.fields import Checked, Count, NotNegative, setting
+from cpo_tutorial._support.fields import Checked, Count, NotNegative, Probability, setting
 from cpo_tutorial.interventions import random_corrections
 from cpo_tutorial.losses import ConceptLoss
 from cpo_tutorial.metrics import bernoulli_uncertainty
-from cpo_tutorial.models.backbones import GIVEN_FEATURES, POOLED, SMALL_CNN, TRUNK, build_backbone
+from cpo_tutorial.models.backbones import (
+    GIVEN_FEATURES,
+    POOLED,
+    SMALL_CNN,
+    TRUNK,
+    build_backbone,
+    keeps_classifier,
+)
+from cpo_tutorial.models.calibration import Calibration
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +29,9 @@ class ModelOptions(Checked):
     auxiliary_weight: NotNegative = setting(5.0, "Coop-CBM's gamma, the weight of its extra head")
     embedding_samples: Count = setting(50, "ProbCBM's draws in a training step")
     standardise: bool = setting(False, "bring frozen features to mean 0 and deviation 1")
+    feature_dropout: Probability = setting(0.0, "of a frozen backbone's features")
+    dropout: Probability = setting(0.0, "of the hidden layer on them")
+    keep_classifier: bool | None = setting(None, "a fine-tuned CEM reads the backbone's classes")
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Architecture(ModelOptions):
         image_size: The side, in pixels, of the images that the backbone sees.
         feature_width: Set when the model is trained on features that a frozen backbone gave.
         centre_crop: The share of an image file's shorter side that the model looks at.
+            ``None`` is the whole image, stretched to a square.
     """
 
     model: Any
@@ -44,7 +56,7 @@ class Architecture(ModelOptions):
     image_size: int = 64
     _: KW_ONLY
     feature_width: int | None = None
-    centre_crop: float = 0.875
+    centre_crop: float | None = None
 
     @property
     def frozen_part(self) -> tuple[str, int, str] | None:
@@ -67,7 +79,7 @@ class Encoding(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """A model's answers. Corrections change ``class_logits`` alone.
+    """A model's raw answers, before calibration. Corrections change ``class_logits`` alone.
 
     Attributes:
         concept_logits: ``(batch, concepts)``. ``concept_probs`` is their sigmoid.
@@ -109,10 +121,14 @@ class ConceptModel(nn.Module):
 
     class_head: nn.Module
     trained_on: frozenset[str] = frozenset()  # The hashes of its training images.
+    calibration: Calibration | None = None
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__()
-        self.architecture = spec = architecture
+        if (spec := architecture).keep_classifier is None:
+            keep = keeps_classifier(spec.backbone, self.reads, spec.feature_width is None)
+            spec = replace(spec, keep_classifier=keep)
+        self.architecture = spec
         self.concepts, self.classes = len(spec.concept_names), len(spec.class_names)
         self.backbone = build_backbone(spec, self.reads, pretrained)
 

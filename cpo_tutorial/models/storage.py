@@ -1,6 +1,6 @@
 """A saved model is a folder with ``model.json`` and ``model.safetensors``. No pickles."""
 
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from cpo_tutorial._support.stored_settings import ABSENT
 from cpo_tutorial.models import Architecture, ConceptModel
 from cpo_tutorial.models.backbones import backbone_name
 from cpo_tutorial.models.base import ModelOptions
+from cpo_tutorial.models.calibration import Calibration
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
@@ -32,8 +33,9 @@ def save_model(model: ConceptModel, folder: str | Path, *, overwrite: bool = Fal
 
 def model_files(model: ConceptModel) -> dict[str, bytes]:
     weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    fitted = {"calibration": model.calibration and asdict(model.calibration)}
     seen = {"trained_on": " ".join(sorted(model.trained_on))}
-    return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(models.description(model))}
+    return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(models.description(model) | fitted)}
 
 
 def load_model(
@@ -61,7 +63,9 @@ def load_model(
     try:
         for names in ("concept_names", "class_names"):
             stored[names] = tuple(stored[names])
+        fitted = stored.pop("calibration", None)
         loaded = models.build_model(Architecture(**stored), pretrained=False)
+        loaded.calibration = fitted and Calibration(**fitted)
         loaded.load_state_dict(load_file(folder / WEIGHTS))
         with safe_open(folder / WEIGHTS, "pt") as file:
             loaded.trained_on = frozenset((file.metadata() or {}).get("trained_on", "").split())

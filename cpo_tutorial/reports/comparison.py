@@ -13,10 +13,11 @@ from cpo_tutorial._support.errors import InputError, TrainingError
 from cpo_tutorial._support.files import as_path, claimed, write_files
 from cpo_tutorial._support.pages import render
 from cpo_tutorial.experiments.comparisons import Interval, Rule, compare, tuned
+from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import Plan
 from cpo_tutorial.experiments.inputs import Data, Source, settle
 from cpo_tutorial.experiments.results import check_replaceable, write_results
-from cpo_tutorial.experiments.settings import checked_all, make_settings
+from cpo_tutorial.experiments.settings import checked_all
 from cpo_tutorial.experiments.sweep import Runner
 from cpo_tutorial.losses import loss_named
 

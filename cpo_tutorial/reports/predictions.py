@@ -12,13 +12,15 @@ from torch import Tensor
 from cpo_tutorial._support.errors import InputError, check_name, notice
 from cpo_tutorial._support.files import as_path, check_writable, write_files
 from cpo_tutorial._support.pages import render, thumbnail
+from cpo_tutorial.data.decoding import unreadable
 from cpo_tutorial.data.features import cached_features
-from cpo_tutorial.data.images import ImageFiles, as_pil, unreadable
+from cpo_tutorial.data.images import ImageFiles, as_pil
 from cpo_tutorial.data.tables.text import inert_table
 from cpo_tutorial.evaluation import batch_slices, evaluating
 from cpo_tutorial.experiments.inference import listed
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import frozen_network
+from cpo_tutorial.models.calibration import Calibration
 from cpo_tutorial.models.storage import as_model
 
 SHOWN = 200
@@ -30,6 +32,7 @@ class Explanation:
     """Why a model chose a class for one image.
 
     Attributes:
+        probability: Of the class. Like the concepts', it is calibrated if ``calibrated``.
         baseline: The class's ``logit`` if every concept stood at even odds.
         concepts: By name, the ``probability`` of each, its ``part`` (what the logit would lose
             if it stood at even odds) and its ``stake`` (how far checking it is expected to move
@@ -47,6 +50,7 @@ class Explanation:
     concepts: pd.DataFrame
     check_first: str | None
     exact: bool
+    calibrated: bool = True
 
     def __repr__(self) -> str:
         return render("reports/explanation.txt", why=self).decode().strip()
@@ -70,6 +74,8 @@ def predict_table(
 ) -> pd.DataFrame:
     """A row for each image, with its class, that class's probability, and each concept's.
 
+    The probabilities are calibrated, and those of one column's words sum to 1.
+
     Args:
         model/inputs: As in ``predict``. A file that cannot be read is named, and skipped.
         corrections: An expert's answers, such as ``{"crest": 1, "beak": "cone"}``. To correct
@@ -84,6 +90,8 @@ def predict_table(
         if file.exists() and not overwrite:
             raise InputError(f"{file} exists. Choose another folder, or add --overwrite.")
     found, seen, skipped = _explained(as_model(model), inputs, corrections, **options)
+    if not found[0].calibrated:
+        notice("This model was stored without a calibration, so its probabilities are raw ones.")
     rows = [[e.image, e.class_name, e.probability, *e.concepts["probability"]] for e in found]
     table = pd.DataFrame(rows, columns=["image", "class", "probability", *found[0].concepts.index])
     if files:
@@ -125,13 +133,14 @@ def _reasons(
     """Each concept is moved as an expert would move it, so this serves every model."""
     spec, answers = model.architecture, answers.to(model.device)
     encoding = model.encode(inputs.to(model.device))
-    probs = encoding.logits.sigmoid().where(answers.isnan(), answers)
+    calibration = model.calibration or Calibration.none(model.concepts)
+    probs = calibration.concept_probs(encoding.logits, answers)
     chosen = model.classify(encoding, answers).argmax(1, keepdim=True)
 
     def given(corrections: Tensor) -> Tensor:
         """The chosen class's logit and probability, ``(2, batch, 1)``."""
         logits = model.classify(encoding, corrections)
-        return torch.stack([logits.gather(1, chosen), logits.softmax(1).gather(1, chosen)])
+        return torch.stack([logits.gather(1, chosen), calibration.class_prob(logits, chosen)])
 
     now, even = given(answers), given(torch.full_like(answers, 0.5))
     each = torch.eye(model.concepts, dtype=torch.bool, device=model.device)
@@ -146,7 +155,8 @@ def _reasons(
     for name, kind, (prob, logit, base), table in zip(names, classes, numbers, tables, strict=True):
         concepts = pd.DataFrame(table, index, ["probability", "part", "stake"])
         first = index[table[:, 2].argmax()] if table[:, 2].any() else None
-        yield Explanation(name, kind, prob, logit, base, concepts, first, model.additive)
+        facts = model.additive, bool(model.calibration)
+        yield Explanation(name, kind, prob, logit, base, concepts, first, *facts)
 
 
 def _corrections(concepts: tuple[str, ...], images: list[str], given: Corrections) -> Tensor:

@@ -140,7 +140,10 @@ def _identity(stages: list["Stage"], data: ConceptData) -> RunIdentity:
     values |= {"seed": first.seed, "stages": [stage.name for stage in stages]}
     values["prior"] = prior and files.tensor_digest(*prior.state_dict().values())
     values[DATA] = files.digest(data.train.identity(), data.val.identity())
-    return RunIdentity(values, first.recipe)
+    run = RunIdentity(values, first.recipe)
+    if isinstance(data.train.images, Tensor):  # Only files are cropped.
+        run.ignored.add("centre_crop")
+    return run
 
 
 def _generators(stage: "Stage") -> dict[str, torch.Generator]:

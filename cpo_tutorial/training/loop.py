@@ -15,6 +15,7 @@ from cpo_tutorial._support.errors import InputError, TrainingError, check_name
 from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.data.dataset import Batch, ConceptData, Split
+from cpo_tutorial.evaluation import calibrate
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.alignment import data_for
 from cpo_tutorial.training.checkpoint import Checkpoint
@@ -40,9 +41,9 @@ def fit(
     watch: Watch | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Train a model in place, and leave it as it was at its best validation epoch.
+    """Train a model in place, and leave it as it was at the epoch that the recipe keeps.
 
-    The test split is never read.
+    Its probabilities are then calibrated on the validation split. The test split is never read.
 
     Args:
         model: From ``build_model``, or an instance of your own class.
@@ -65,7 +66,9 @@ def fit(
         )
     recipe = recipe if loss is None else replace(recipe, loss=loss)
     saver = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_minutes)
-    return history(train_stages(model, data, recipe, seed, saver, progress, stages, prior, watch))
+    done = train_stages(model, data, recipe, seed, saver, progress, stages, prior, watch)
+    calibrate(model, data, data)
+    return history(done)
 
 
 def train_stages(
@@ -86,6 +89,7 @@ def train_stages(
         check_name("stage", name, ("joint", "concepts", "classes"))
         stages.append(Stage(Objective(name, model, recipe, data, prior), seed))
     model.backbone.measure(data.train.inputs)
+    model.calibration = None  # It was that of other weights.
     model.trained_on |= frozenset(data.train.hashes())
     with seeded(seed, "dropout"):
         for stage in checkpoint.resume(stages, data) if checkpoint else stages:
@@ -119,7 +123,7 @@ class Stage:
                 loss = self.train_on(self.batches(data.train))
                 row: Row = {"stage": self.name, "epoch": len(rows) + 1, "train_loss": loss}
                 self.record(row | self.validate(data.val) | (watch(self.model) if watch else {}))
-                self.optimiser.end_epoch(len(rows), len(rows) - self.best_epoch)
+                self.optimiser.end_epoch([each["train_loss"] for each in rows], self.best_epoch)
                 if checkpoint and checkpoint.is_due():
                     checkpoint.write(self)
                 bar.set_postfix(loss=loss, score=rows[-1]["val_score"], refresh=False)
@@ -180,6 +184,8 @@ class Stage:
             self.best_epoch, self.best_weights = row["epoch"], self.copy_of_weights()
 
     def merit(self, row: Row) -> float:
+        if self.recipe.stop_on == "never":
+            return row["epoch"]
         by_loss = self.recipe.stop_on == "loss" or math.isnan(row["val_score"])
         return -row["val_loss"] if by_loss else row["val_score"]
 

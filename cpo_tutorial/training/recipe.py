@@ -8,6 +8,8 @@ from cpo_tutorial._support.devices import Precision
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.fields import Checked, Count, NotNegative, Positive, Probability, setting
 
+Schedule = Literal["cosine", "plateau", "training_plateau"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Checked):
@@ -33,12 +35,13 @@ class Recipe(Checked):
     optimizer: Literal["adam", "sgd"] = setting("adam", "AdamW, or SGD with momentum 0.9")
     learning_rate: Positive = setting(0.02, "at the start of training")
     backbone_rate_factor: NotNegative = setting(1.0, "the backbone's learning rate over the heads'")
+    class_rate_factor: Positive = setting(1.0, "the class head's learning rate over the rest's")
     weight_decay: NotNegative = setting(4e-6, "as the optimiser takes it")
-    schedule: Literal["cosine", "plateau"] = setting("cosine", "how the learning rate falls")
+    schedule: Schedule = setting("cosine", "how the learning rate falls")
     batch_size: Count = setting(64, "images in a step")
     epochs: Count = setting(20, "the most passes over the training split, in each stage")
     patience: Count = setting(15, "stop after so many epochs with no improvement")
-    stop_on: Literal["score", "loss"] = setting("score", "what must improve on validation")
+    stop_on: Literal["score", "loss", "never"] = setting("score", "what picks the epoch to keep")
     augment: bool = setting(False, "crop, mirror and jitter the training images")
     rotation: NotNegative = setting(0.0, "with augment, the most degrees to turn an image")
     precision: Precision = setting("auto", "of the forward pass")

@@ -17,7 +17,7 @@ from cpo_tutorial.audit import audit_table, repair, tables
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.sets.cub import read_answers, read_index
 from cpo_tutorial.data.tables.reader import read_table
-from cpo_tutorial.models.backbones import PHOTO_BACKBONE
+from cpo_tutorial.models.backbones import FROZEN_BACKBONE
 
 ODD = '=1+1;@b <b>a&"b"</script>'
 RING = {"ignore_columns": ["ring"]}
@@ -51,7 +51,7 @@ def test_a_table_is_repaired_by_the_evidence_that_audits_it(table, monkeypatch):
     data = load_table(table, ignore_columns=["ring"])
     repair(data)
     repair(data, backbone="cnn")
-    assert backbones == [PHOTO_BACKBONE, PHOTO_BACKBONE, "cnn"]
+    assert backbones == [FROZEN_BACKBONE, FROZEN_BACKBONE, "cnn"]
 
 
 def test_a_word_in_one_row_is_pointed_out(table, capsys):

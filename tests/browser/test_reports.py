@@ -1,4 +1,4 @@
-"""The pages of ``compare`` and ``predict``: offline, on a phone, in the dark, with odd names."""
+"""The pages that commands write: offline, on a phone, in the dark, with odd names."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from cpo_tutorial import compare_losses, predict_table
+from cpo_tutorial import compare_losses, predict_table, run
 from cpo_tutorial.models import Architecture, build_model
 
 MARKUP = '<img src=x onerror="document.title=1"><b id=odd>{{ 7*7 }}&amp;'
@@ -39,6 +39,42 @@ def test_the_predictions_page(page):
     cells = page.locator("td:last-child").all_inner_texts()
     *parts, logit = (float(cell.replace("−", "-")) for cell in cells)
     assert len(parts) > 1 and sum(parts) == pytest.approx(logit, abs=0.04)
+
+
+@pytest.fixture
+def oddly_named(features):
+    names = {
+        kind: tuple(f"{MARKUP}{LONG}. ¶{n}" for n in range(6)) for kind in ("concept", "class")
+    }
+    features.test.concepts[:, 0] = 1
+    return replace(
+        features, name=MARKUP, concept_names=names["concept"], class_names=names["class"]
+    )
+
+
+def test_the_report(page, oddly_named):
+    result = run(oddly_named, epochs=2, out="out")
+    text = opened(page, "out/report.html")
+    assert f"{result.metrics['task_accuracy']:.3f}" in page.inner_text("#scores")
+    assert oddly_named.concept_names[0] in page.inner_text("#verdict") and MARKUP in text
+    assert MARKUP in page.inner_text("#confusions") and page.locator(".concepts tr").count() == 7
+    page.click("summary")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    charts = page.locator("svg[role=img]").all()
+    assert len(charts) == 4
+    for chart in charts:
+        assert chart.locator("polyline").first.bounding_box()["width"] > 50
+        ink = chart.locator("text").first.evaluate("text => getComputedStyle(text).fill")
+        assert ink == "rgb(255, 255, 255)"
+
+
+def test_a_notebook_shows_the_same_report(page, oddly_named):
+    result = run(oddly_named, epochs=2, out="out")
+    page.goto(Path("out/report.html").absolute().as_uri())
+    expected = page.inner_text("body")
+    page.goto("about:blank")
+    page.set_content(result._repr_html_())
+    assert page.frame_locator("iframe").locator("body").inner_text() == expected
 
 
 def test_the_comparison_page(page, features):

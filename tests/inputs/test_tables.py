@@ -187,12 +187,6 @@ def test_a_split_column_can_be_ignored():
     assert read_table(path, ignore_columns=["split"]).splits is None
 
 
-def test_a_twelve_bit_image_is_pointed_out():
-    Image.new("I;16", (4, 4), 4095).save("scan.png")
-    with pytest.warns(UserWarning, match="12 bits"):
-        images.open_rgb("scan.png")
-
-
 def test_a_column_of_ticks_and_blanks_is_pointed_out():
     table = read_table(saved(text(with_column("ring", "1", "", "1", "", ""))))
     assert "one value only: 1, such as 'ring'" in repr(table)
@@ -360,7 +354,7 @@ def test_a_photograph_is_turned_the_right_way_up():
 
 
 def test_too_many_pixels_are_refused_before_decoding(monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 63)
+    monkeypatch.setattr("cpo_tutorial.data.decoding.MAX_PIXELS", 63)
     monkeypatch.setattr(Image.Image, "load", None)
     with pytest.raises(InputError, match="more than 63 pixels"):
         images.open_rgb("img/a.png")

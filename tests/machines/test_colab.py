@@ -12,8 +12,8 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 from cpo_tutorial import recorded
+from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
-from cpo_tutorial.experiments.settings import make_settings
 from cpo_tutorial.models.backbones import timm_config
 
 ROOT = Path(__file__).parents[2]

@@ -5,12 +5,14 @@ from itertools import islice
 
 import pytest
 import torch
+from stand_in import OldMac
 from steps import CASES, TINY, stages_on
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cpo_tutorial import estimate_time, run
-from cpo_tutorial._support.devices import best_device, compute_type
+from cpo_tutorial import InputError, estimate_time, run
+from cpo_tutorial._support.devices import autocast, best_device, compute_type
+from cpo_tutorial.data.augmentation import crop
 from cpo_tutorial.training.loop import Stage
 
 
@@ -52,12 +54,13 @@ def test_convolutions_run_in_half_precision_and_channels_last(few_birds):
 
 
 def test_a_step_that_overflows_float16_is_skipped(features):
-    ((stage, epoch),) = stages_on("cpu", features, {"precision": "float16", "concept_weight": 1e5})
+    ((stage, epoch),) = stages_on("cpu", features, {"precision": "float16", "concept_weight": 1e7})
     before = [weight.clone() for weight in stage.model.parameters()]
     stage.train_on(epoch)
     assert all(map(torch.equal, before, stage.model.parameters()))
     assert stage.optimiser.scaler.get_scale() < 2**16
-    assert {bool(moment.any()) for moment in stage.optimiser.state()[0].values()} == {False}
+    moments = [each for state in stage.optimiser.inner.state.values() for each in state.values()]
+    assert {bool(moment.any()) for moment in moments} == {False}
 
 
 class OneDevice(TorchDispatchMode):
@@ -97,3 +100,19 @@ def test_an_estimate_scales_the_first_steps_to_the_whole_run(few_birds, monkeypa
     estimate = estimate_time(few_birds, batch_size=16, epochs=20)
     assert estimate.seconds == 10 * 3 * 20
     assert "about 30 s, so 20 take 10 min" in repr(estimate)
+
+
+def test_float32_on_a_gpu_is_not_tf32():
+    assert torch.backends.cudnn.allow_tf32
+    with autocast(torch.float32, torch.device("cuda")):
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_an_older_mac_crops_and_refuses_float16_by_name(few_birds):
+    images, box = few_birds.test.inputs[:2], torch.tensor([0, 0, 0.5, 0.5])
+    expected = crop(images, box)
+    with OldMac():
+        assert torch.equal(crop(images.to("mps"), box).cpu(), expected)
+        with pytest.raises(InputError, match="float16 on an Apple GPU"):
+            run(few_birds, precision="float16", epochs=1)

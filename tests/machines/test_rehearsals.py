@@ -38,7 +38,7 @@ def test_chapter_11_runs_the_papers_recipe_and_spares_google_drive():
     replace_in(cells, "/content/drive/MyDrive", "drive")
     replace_in(cells, "estimate_time(**settings)", "")
     check = """
-colab.drive.mount.assert_called_once()
+colab.drive.flush_and_unmount.assert_called_once()
 saves.assert_not_called()
 (_,) = Path("drive").rglob("model.safetensors")
 print(FULL, result.data.name, result.model.device.type, result.settings.image_size)

@@ -6,13 +6,16 @@ import shlex
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cpo_tutorial
 from cpo_tutorial import losses
 from cpo_tutorial.cli import build_parser
+from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
-from cpo_tutorial.experiments.settings import SETTINGS, make_settings
+from cpo_tutorial.experiments.inputs import settle
+from cpo_tutorial.experiments.settings import SETTINGS
 
 ROOT = Path(__file__).parents[2]
 USING = (ROOT / "book/using.md").read_text(encoding="utf-8")
@@ -49,9 +52,14 @@ def test_the_example_experiment_reads():
 
 def test_every_setting_is_described_and_the_recipes_are_the_defaults():
     assert [name for name in SETTINGS if f"`{name}`" not in USING] == []
-    recipes = [make_settings(), make_settings(data="cub"), make_settings(finetune=True)]
+    values = np.arange(6402.0)[:, None]
+    splits = ["val", "test", *["train"] * 6400]
+    frozen = settle(
+        cpo_tutorial.from_arrays(values, values % 2, values[:, 0] % 2, splits=splits), {}
+    )[0]
+    recipes = [make_settings(), frozen, make_settings(finetune=True)]
     rows = USING.split("| fine-tuned |\n")[1].split("\n\n")[0].splitlines()[1:]
-    assert len(rows) == 8
+    assert len(rows) == 15
     for row in rows:
         name, *stated = (cell.strip(' `"') for cell in row.strip("|").split("|"))
         assert stated == [str(getattr(recipe, name)).removesuffix(".0") for recipe in recipes]

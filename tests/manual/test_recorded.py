@@ -8,9 +8,9 @@ import pytest
 
 from cpo_tutorial import InputError, recorded, sweep
 from cpo_tutorial._support.stored_settings import ABSENT
+from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.measures import MEASURES
-from cpo_tutorial.experiments.settings import make_settings
 
 NAMES = recorded.experiment_names()
 TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()
@@ -44,7 +44,7 @@ def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
             trials = matching(trials, {"method": plan.method, **plan.tuned_at}, pinned=True)
             scores = [matching(trials, each)["val_score"].item() for each in plan.candidates]
             best = plan.candidates[pd.Series(scores).idxmax()]
-        settings = make_settings(**plan.settings | best).as_dict()
+        settings = make_settings(**plan.settings | best).as_dict() | {"keep_classifier": True}
         rows = matching(table, {key: settings[key] for key in settings.keys() - unused})
         assert not rows.empty, plan
         found += list(rows.index)

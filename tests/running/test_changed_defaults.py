@@ -11,9 +11,10 @@ from cpo_tutorial import InputError, Recipe, recorded, run, sweep
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial._support.stored_settings import ABSENT
 from cpo_tutorial.cli import main
+from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.measures import MEASURES
-from cpo_tutorial.experiments.settings import LOADER_SETTINGS, SETTINGS, Settings, make_settings
+from cpo_tutorial.experiments.settings import LOADER_SETTINGS, SETTINGS, Settings
 from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.training.checkpoint import Checkpoint
 
@@ -101,7 +102,9 @@ def test_a_recorded_experiment_takes_no_default(path):
             "embedding_samples": "probcbm" in chosen.model,
             "rotation": chosen.augment,
             "image_size": chosen.backbone != "features",
-            "standardise": chosen.frozen,
+            "whole_image": chosen.backbone != "features",
+            "keep_classifier": chosen.finetune and chosen.model == "cem",
+            **dict.fromkeys(["standardise", "dropout", "feature_dropout"], chosen.frozen),
         }
         left = SETTINGS.keys() - given.keys() - asked - MEASURES[study.measure].ignores
         assert [name for name in left if matters.get(name, True)] == []

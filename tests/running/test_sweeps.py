@@ -19,6 +19,7 @@ from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.measures.gradients import compare_gradients
 from cpo_tutorial.experiments.results import intervention_curves
 from cpo_tutorial.recorded import read_results
+from cpo_tutorial.training.loop import train_stages
 
 SMALL = '[settings]\ndata = "cub"\nbackbone = "cnn"\nepochs = 2\n'
 GRID = SMALL + '[grid]\nloss = ["bce", "cpo"]\nseed = [0, 1]\n'
@@ -239,11 +240,11 @@ def test_gradients_are_those_of_the_model_and_noise_that_were_asked_for(root, mo
 def test_cost_is_timed_on_the_labels_and_seed_that_it_records(root, monkeypatch):
     seen = []
 
-    def fit(model, data, settings, seed, progress):
+    def train(model, data, settings, seed):
         seen.append((data.train.concepts, seed))
-        return [None]
+        return train_stages(model, data, settings, seed)
 
-    monkeypatch.setattr("cpo_tutorial.experiments.measures.fit", fit)
+    monkeypatch.setattr("cpo_tutorial.experiments.measures.train_stages", train)
     sweep(experiment('measure = "cost"\n' + SMALL + "noise = 1\nseed = 4\n"), "out", root=root)
     labels, seed = seen[-1]
     assert seed == 4 and labels.equal(1 - load_cub(root).train.concepts)

@@ -13,12 +13,12 @@ from cpo_tutorial._support.files import read_json
 from cpo_tutorial.data import load_cub
 from cpo_tutorial.data.augmentation import GREY, block, random_block_boxes
 from cpo_tutorial.data.sets.birds import part_of
+from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.measures.uncertainty import (
     fit_temperature,
     hidden_parts,
     under_blocks,
 )
-from cpo_tutorial.experiments.settings import make_settings
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models.base import Encoding
 from cpo_tutorial.recorded import checkpoints

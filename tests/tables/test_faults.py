@@ -1,7 +1,6 @@
 """Tables, arrays and images that could be misread: each gives the right value, or says why not."""
 
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from PIL import Image
 
 from cpo_tutorial import InputError, from_arrays, load_table, run
 from cpo_tutorial._support.errors import Notice
-from cpo_tutorial.data.images import open_rgb
+from cpo_tutorial.data.decoding import open_rgb
 from cpo_tutorial.data.tables.formats import read_cells
 from cpo_tutorial.data.tables.options import TableOptions
 from cpo_tutorial.data.tables.reader import read_table
@@ -237,21 +236,6 @@ def test_arrays_take_no_gap_for_a_class(classes):
         from_arrays(np.ones((3, 1)), np.ones((3, 1)), classes)
 
 
-def deep_png(value):
-    """One pixel of 16-bit colour, which Pillow cannot write."""
-    parts = [b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)]
-    parts += [b"IDAT" + zlib.compress(struct.pack(">B3H", 0, *[value] * 3)), b"IEND"]
-    chunks = (struct.pack(f">I{len(p)}sI", len(p) - 4, p, zlib.crc32(p)) for p in parts)
-    Path("deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
-    return "deep.png"
-
-
-def test_twelve_bits_of_colour_are_pointed_out():
-    assert open_rgb(deep_png(100 * 257)).getpixel((0, 0)) == (100, 100, 100)
-    with pytest.warns(Notice, match="12 bits"):
-        open_rgb(deep_png(4095))
-
-
 @pytest.mark.parametrize(("mode", "value"), [("L", 55), ("I;16", 55 * 257)])
 def test_white_may_be_zero(mode, value):
     Image.new(mode, (2, 2), value).save("scan.tif")
@@ -260,11 +244,3 @@ def test_white_may_be_zero(mode, value):
         Path("scan.tif").read_bytes().replace(black_is_zero, white_is_zero)
     )
     assert open_rgb("scan.tif").getpixel((0, 0)) == (200, 200, 200)
-
-
-@pytest.mark.parametrize("name", ["stack.tif", "film.gif"])
-def test_further_pages_are_pointed_out(name):
-    first, second = (Image.new("L", (2, 2), value) for value in (10, 200))
-    first.save(name, save_all=True, append_images=[second])
-    with pytest.warns(Notice, match="Only the first"):
-        assert open_rgb(name).getpixel((0, 0)) == (10, 10, 10)

@@ -58,7 +58,7 @@ def load_celeba(root: str | Path | None = None, *, classes: int | None = None) -
     bits = torch.tensor(chosen.to_numpy() == 1)
     codes, numbers = (bits * 2 ** torch.arange(7, -1, -1)).sum(1).unique(return_inverse=True)
     count = class_count(classes, len(codes))
-    images = ImageFiles(tuple(folder / name for name in chosen.index), size=64, keep=1.0)
+    images = ImageFiles(tuple(folder / name for name in chosen.index), size=64)
     everything = Split(images, bits[:, : len(CONCEPTS)], numbers).take(numbers < count)
     return ConceptData(
         "celeba",

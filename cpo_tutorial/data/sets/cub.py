@@ -69,7 +69,7 @@ def load_cub(
     index = index[index["class"] < count]
     images = ImageFiles(_existing_paths(folder, index))
     if boxes:
-        images = ImageFiles(images.paths, keep=1.0, boxes=_read_boxes(folder, index))
+        images = ImageFiles(images.paths, boxes=_read_boxes(folder, index))
     species = torch.tensor(index["class"].to_numpy())
     training = torch.tensor(index["training"].to_numpy() == 1)
 

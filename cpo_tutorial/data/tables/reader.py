@@ -133,7 +133,10 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
     inputs = read_features(how.features, cells.columns[image_column])[0] if how.features else files
     found = files if paths else None
     labels = torch.cat([column.labels for column in columns], 1)
-    everything = Split(inputs, labels, classes, soft_labels=how.soft_labels, answers=answers)
+    ids = np.array(cells.columns[image_column], dtype=object)
+    everything = Split(
+        inputs, labels, classes, soft_labels=how.soft_labels, answers=answers, ids=ids
+    )
     names = tuple(concept for column in columns for concept in column.concept_names)
     notes = cells.notes + _oddities(columns, classes, class_names, how)
     return LabelTable(

@@ -26,7 +26,7 @@ from cpo_tutorial.experiments.results import ORDERS, packed, packed_by_epoch
 from cpo_tutorial.experiments.run import new_model, scored_run, train
 from cpo_tutorial.experiments.settings import DATA_SETTINGS, SETTINGS, Settings
 from cpo_tutorial.training.checkpoint import Checkpoint
-from cpo_tutorial.training.loop import fit
+from cpo_tutorial.training.loop import history, train_stages
 from cpo_tutorial.training.recipe import Recipe
 
 Saver = Checkpoint | None
@@ -96,10 +96,10 @@ def cost(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
     """One row: the seconds that an epoch takes, with its validation, after one to warm up."""
     data = with_noise(source.prepared, settings)
     model = new_model(data, settings)
-    fit(model, data, replace(settings, epochs=1), seed=settings.seed, progress=False)
+    train_stages(model, data, replace(settings, epochs=1), settings.seed)
     start = time.perf_counter()
-    history = fit(model, data, settings, seed=settings.seed, progress=False)
-    return pd.DataFrame([{"epoch_seconds": (time.perf_counter() - start) / len(history)}])
+    epochs = len(history(train_stages(model, data, settings, settings.seed)))
+    return pd.DataFrame([{"epoch_seconds": (time.perf_counter() - start) / epochs}])
 
 
 def occlusion(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
@@ -154,7 +154,7 @@ class Measure(NamedTuple):
 _RECIPE = frozenset(field.name for field in fields(Recipe))
 _OF_DATA = frozenset(DATA_SETTINGS) - {"augment"} | {"seed"}
 _OF_NOISE = {"noise", "noise_kind", "noise_on_zeros", "noisy_validation", "pretrained"}
-_OF_IMAGES = {"backbone", "finetune", "last_stage", "image_size", "precision"}
+_OF_IMAGES = {"backbone", "finetune", "last_stage", "image_size", "whole_image", "precision"}
 MEASURES = {
     "scores": Measure(scores),
     "epochs": Measure(epochs),

@@ -13,7 +13,7 @@ from cpo_tutorial.experiments.run import new_model
 from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.metrics import task_accuracy
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.training.loop import Stage, fit
+from cpo_tutorial.training.loop import Stage, history, train_stages
 
 
 def memorisation_history(clean: ConceptData, settings: Settings) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def memorisation_history(clean: ConceptData, settings: Settings) -> pd.DataFrame
     if not (data.train.hardened().concepts == 1 - clean.train.hardened().concepts).any():
         raise InputError("No label was flipped, so none can be memorised. Set a noise rate.")
     model, watch = new_model(data, settings), partial(repeated, data=data, clean=clean)
-    return fit(model, data, settings, seed=settings.seed, watch=watch, progress=False)
+    return history(train_stages(model, data, settings, settings.seed, watch=watch))
 
 
 def repeated(model: ConceptModel, data: ConceptData, clean: ConceptData) -> dict[str, float]:

@@ -15,7 +15,7 @@ from cpo_tutorial.experiments.inference import predict
 from cpo_tutorial.experiments.run import train
 from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.training.loop import fit
+from cpo_tutorial.training.loop import train_stages
 
 ROUNDS = 4
 #: Each way of updating: its loss, and whether the model so far is the prior.
@@ -74,14 +74,13 @@ def _updated(
     yield model
     for fresh in _rounds(data.train, settings.seed)[1:]:
         previous, model = model, copy.deepcopy(model)
-        fit(
+        train_stages(
             model,
             replace(data, train=partly_labelled(fresh), val=partly_labelled(data.val)),
             replace(settings, loss=loss),
             seed=settings.seed,
-            stages=("concepts",),
+            names=("concepts",),
             prior=previous if use_prior else None,
-            progress=False,
         )
         yield model
 

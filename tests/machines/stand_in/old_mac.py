@@ -23,6 +23,10 @@ class OldMac(StandIn):
     def compute(self, name, function, args, kwargs):
         if name == "interpolate" and kwargs.get("antialias"):
             raise Refused("MPS has no antialiased resizing.")
+        if name == "grid_sample" and kwargs.get("padding_mode") == "border":
+            raise Refused("MPS has no border padding.")
+        if name == "_amp_foreach_non_finite_check_and_unscale_":
+            raise Refused("MPS has no gradient scaler.")
         result = function(*args, **kwargs)
         if any(each.dtype == torch.float64 for each in tensors_in(result)):
             raise Refused(f"MPS has no float64, which {name} would give.")

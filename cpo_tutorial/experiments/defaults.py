@@ -1,0 +1,98 @@
+"""Our best advice today. It follows from the data, then from the backbone, then from the model."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from cpo_tutorial._support.stored_settings import Values
+from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.experiments.settings import Settings, checked_all
+from cpo_tutorial.models import backbones, model_class
+from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN
+
+# How the defaults for a pretrained backbone differ from the small CNN's.
+WHEN_FROZEN = {
+    "standardise": True,
+    "feature_dropout": 0.1,
+    "dropout": 0.6,
+    "concept_weight": 10.0,
+    "randint": 0.15,
+    "weight_decay": 0.1,
+    "stop_on": "never",
+}
+WHEN_FINETUNED = {
+    "learning_rate": 0.01,
+    "backbone_rate_factor": 0.1,
+    "batch_size": 32,
+    "epochs": 30,
+    "augment": True,
+}
+#: The settings whose default is not always their field's.
+VARYING = {"backbone", "whole_image", "class_rate_factor", *WHEN_FROZEN, *WHEN_FINETUNED}
+STEPS, CLASS_RATE = 1500, 0.04
+
+
+def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Settings:
+    """Check the given settings, and fill in those that need no data to be read."""
+    if loaded:
+        given = {"data": loaded.name, **dict(loaded.loaded_with)} | given
+    given = checked_all(given)
+    drawn = given.get("data", "birds") == "birds"
+    has_features = loaded.train.inputs.ndim == 2 if loaded else bool(given.get("features"))
+    has_files = isinstance(loaded.train.inputs, ImageFiles) if loaded else not drawn
+    usual = (
+        GIVEN_FEATURES if has_features else backbones.FROZEN_BACKBONE if has_files else SMALL_CNN
+    )
+    backbone = given.get("backbone", backbones.TUNED_BACKBONE if given.get("finetune") else usual)
+    defaults = {"backbone": backbone, "whole_image": not has_features and (has_files or not drawn)}
+    if backbone != SMALL_CNN:
+        defaults |= WHEN_FINETUNED if given.get("finetune") else WHEN_FROZEN
+    if (
+        given.get("optimizer") == "sgd"
+    ):  # Its decay acts through the gradient, and far more strongly.
+        defaults.pop("weight_decay", None)
+    if given.get("last_stage"):
+        defaults["augment"] = False
+    if "model" in given:
+        defaults |= model_class(given["model"]).usual_settings
+    return Settings(**defaults | given, given=tuple(given))
+
+
+def resolved(settings: Settings, data: ConceptData) -> Settings:
+    """With the defaults that depend on the loaded data, or on what timm says of the backbone."""
+    found = _pace(settings, len(data.train)) if settings.frozen else {}
+    if not settings.image_size and settings.backbone != GIVEN_FEATURES:
+        found["image_size"] = _image_size(settings, data)
+    if settings.keep_classifier is None:
+        asked = settings.backbone, model_class(settings.model).reads, settings.finetune
+        found["keep_classifier"] = backbones.keeps_classifier(*asked)
+    return replace(settings, **found)
+
+
+def _pace(settings: Settings, rows: int) -> Values:
+    """The class head needs about as many steps for a small table as for a large one.
+
+    In so many, the layers before it would learn a small table by heart. So they move more slowly.
+    """
+    given = {name: getattr(settings, name) for name in settings.given}
+    size = given.get("batch_size", min(max(rows // 16, 8), 128))
+    batches = math.ceil(rows / size)
+    epochs = given.get("epochs", min(max(round(STEPS / batches), 10), 150))
+    for_adam = round(min(max(0.0006 * rows / (epochs * batches), 0.0002), 0.002), 5)
+    rate = given.get("learning_rate", for_adam if settings.optimizer == "adam" else 0.1)
+    factor = given.get("class_rate_factor", max(round(CLASS_RATE / rate), 1))
+    return {
+        "batch_size": size,
+        "epochs": epochs,
+        "learning_rate": rate,
+        "class_rate_factor": factor,
+    }
+
+
+def _image_size(settings: Settings, data: ConceptData) -> int:
+    if settings.backbone == SMALL_CNN:
+        return data.image_size or 64
+    # A frozen network cannot adapt to small images, and runs only once.
+    adapts = settings.finetune and not backbones.timm_config(settings.backbone).fixed_input_size
+    return (adapts and data.image_size) or backbones.usual_size(settings.backbone)

@@ -1,0 +1,58 @@
+"""Test scores with 95% intervals, which allow for the luck of the test images."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+Z = 1.96
+
+
+class Estimate(NamedTuple):
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+
+def share(hits: Tensor) -> Estimate:
+    return _wilson(hits.double().mean().item(), len(hits)) if len(hits) else Estimate()
+
+
+def aucs(scores: Tensor, labels: Tensor) -> tuple[Estimate, list[Estimate]]:
+    """The mean ROC-AUC and each concept's, with the variance of DeLong et al. (1988)."""
+    found, pulls, counts = [], np.zeros(len(labels)), []
+    for score, truth in zip(scores.T.double().numpy(), labels.T.numpy(), strict=True):
+        on, off = score[truth == 1], score[truth == 0]
+        if not len(on) * len(off):
+            found.append(Estimate())
+            continue
+        beats, loses = _outranked(on, off), 1 - _outranked(off, on)
+        # How far each image pulls the score. An image pulls all of its concepts at once.
+        pull, auc = np.zeros(len(labels)), beats.mean()
+        pull[truth == 1], pull[truth == 0] = (beats - auc) / len(on), (loses - auc) / len(off)
+        pulls += pull
+        counts.append(min(len(on), len(off)))
+        found.append(_with_variance(auc, float(pull @ pull), counts[-1]))
+    if not counts:
+        return Estimate(), found
+    mean = float(np.nanmean([each.value for each in found]))
+    return _with_variance(mean, float(pulls @ pulls) / len(counts) ** 2, max(counts)), found
+
+
+def _outranked(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = np.sort(others)
+    return (others.searchsorted(scores) + others.searchsorted(scores, "right")) / 2 / len(others)
+
+
+def _with_variance(value: float, variance: float, rarer: int) -> Estimate:
+    """As a share of so many trials as would have that variance. With none, of the rarer label."""
+    return _wilson(
+        value, value * (1 - value) / variance if variance > 1e-12 and rarer >= 10 else rarer
+    )
+
+
+def _wilson(value: float, count: float) -> Estimate:
+    middle = (value + Z**2 / (2 * count)) / (1 + Z**2 / count)
+    reach = Z * math.sqrt(value * (1 - value) / count + (Z / count) ** 2 / 4) / (1 + Z**2 / count)
+    return Estimate(float(value), max(middle - reach, 0), min(middle + reach, 1))
