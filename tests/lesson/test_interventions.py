@@ -57,7 +57,7 @@ def test_orders_share_their_ends_and_unknown_labels_correct_nothing(features):
     assert random == again != uncertain
     assert (uncertain[0], uncertain[-1]) == (random[0], random[-1])
     unknown = replace(features.test, concepts=features.test.concepts * NAN)
-    assert set(intervention_curve(model, unknown)["task_accuracy"]) == {uncertain[0]}
+    assert intervention_curve(model, unknown)["task_accuracy"].isna().all()
     with pytest.raises(InputError, match="one for each input and concept"):
         predict(model, features.test.inputs, torch.ones(1, 6))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from cpo_tutorial._support.errors import check_positive
-from cpo_tutorial._support.randomness import stream
+from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.experiments.inputs import settle
 from cpo_tutorial.experiments.label_noise import with_noise
@@ -72,7 +72,8 @@ def compare_gradients(
     for step in range(steps + 1):
         batch = torch.randperm(len(clean.train), generator=batches)[: settings.batch_size]
         truth, labels = (each.train.concepts[batch].to(model.device) for each in (clean, noisy))
-        logits = model.encode(clean.train.inputs[batch].to(model.device)).logits
+        with seeded(seed, f"dropout {step}"):
+            logits = model.encode(clean.train.inputs[batch].to(model.device)).logits
         references = {"original": truth, "unflipped": truth.where(truth == labels, torch.nan)}
         for method in LOSSES if step % every == 0 else ():
             actual = gradient(method, logits, labels, step)
