@@ -208,6 +208,7 @@ def test_a_model_that_diverges_in_its_first_epoch_is_left_as_it_was(features):
 
 def test_a_sharpness_aware_step_uses_the_gradient_from_uphill(features):
     options = {"loss": "bce", "randint": 0, "batch_size": 240, "epochs": 1, "weight_decay": 0}
+    options |= {"optimizer": "sgd", "standardise": False, "dropout": 0, "feature_dropout": 0}
     trained = run(features, sharpness=0.5, learning_rate=0.1, **options).model
     model, train = build_model(trained.architecture), features.train
 

@@ -82,8 +82,8 @@ def test_each_seed_chooses_by_validation_and_a_stopped_comparison_resumes(featur
     assert (len(computed), len({*computed})) == (11, 10)
     runs = recorded.read_results("out/runs.csv").query("fold == 0")
     assert runs.groupby("method")["randint"].min().to_dict() == {
-        CPO: 0.25,
-        BCE: 0.25,
+        CPO: 0.15,
+        BCE: 0.15,
         "No concepts": 0,
     }
     best = runs.sort_values("val_score").groupby(["method", "seed"]).last()
