@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from io import TextIOWrapper
 from math import isnan
 from pathlib import Path
 from textwrap import fill
@@ -41,6 +42,8 @@ SCORES = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, TextIOWrapper):  # Windows redirects in cp1252, which has no λ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         once = cache(lambda text: print(f"note: {text}", file=sys.stderr))
         warnings.showwarning = lambda message, *_: once(str(message))
@@ -119,7 +122,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     option = command(_audit, "find and repair a table's wrong concept labels", AUDIT_SETTINGS)
     option("table", help="a CSV, TSV or xlsx file, or a folder with one for each split")
-    option("--reviewed", metavar="FILE", help="a table of image, concept and truth")
+    option(
+        "--reviewed", metavar="FILE", action="append", help="a table of image, concept and truth"
+    )
+    option("--repair", action="store_true", help="take errors for random, and change labels")
     option("--flip-rate", type=float, metavar="P", help="the share of wrong labels, if known")
     option("--class-determines", action="store_true", help="a class's images share all concepts")
     return parser
@@ -221,11 +227,12 @@ def _sweep(arguments: argparse.Namespace) -> int:
 
 
 def _audit(arguments: argparse.Namespace) -> int:
-    own = ["out", "root", "reviewed", "flip_rate", "class_determines", "overwrite"]
+    own = ["out", "root", "reviewed", "flip_rate", "class_determines", "repair", "overwrite"]
     given = _given(arguments, [*own, *AUDIT_SETTINGS])
     found = audit_table(arguments.table, progress=not arguments.quiet, **given)
     print(f"\n{found}\nOpen {arguments.out / 'audit.html'} to review, and then add --reviewed.")
-    print("repaired.csv mends test labels too. For a fair score, train on yours with --repair.")
+    if found.grounds in ("evidence", "nothing") and not arguments.repair:
+        print("Only a review's answers are changed in repaired.csv. To change more, add --repair.")
     return 0
 
 

@@ -55,8 +55,7 @@ def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, 
     if seen := sum(each in model.trained_on for each in split.hashes()):
         notice(
             f"The model trained on {seen:,} of these {len(split):,} images, which flatters its "
-            "scores. Look for duplicates, or give the table a split column: a drawn split changes "
-            "with the order of the rows."
+            "scores. Remove the copies, or give them one split."
         )
     return scores(model, split, precision)
 
@@ -127,6 +126,9 @@ def _paired(model: Any, data: Any) -> tuple[ConceptModel, Split]:
     model, split = as_model(model), data.test if isinstance(data, ConceptData) else data
     if not isinstance(split, Split):
         raise InputError(f"Give a split, as in load_table(...).test, not a {type(data).__name__}.")
+    if model.split_by == "row" and split.by_row:
+        notice("This model had its splits drawn by row, so its test rows are drawn so too.")
+        split = split.by_row().test
     return model, split_for(model.architecture, split)
 
 

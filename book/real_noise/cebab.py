@@ -61,7 +61,7 @@ def majority(soft: pd.DataFrame) -> pd.DataFrame:
 
 
 def audited(votes: pd.DataFrame) -> pd.DataFrame:
-    found = audit_table(votes.drop(columns="panel"), features=FEATURES, report=False)
+    found = audit_table(votes.drop(columns="panel"), features=FEATURES, repair=True, report=False)
     print(found, flush=True)
     return pd.DataFrame(found.repaired.numpy(), votes["image"].unique(), found.concepts.index)
 

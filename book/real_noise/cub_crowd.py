@@ -24,7 +24,7 @@ BINS = [0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1]
 
 
 def audit(table: pd.DataFrame, **options: Any) -> TableAudit:
-    return audit_table(table, features=FEATURES, report=False, **options)
+    return audit_table(table, features=FEATURES, repair=True, report=False, **options)
 
 
 def with_review(table: pd.DataFrame, truth: pd.DataFrame) -> TableAudit:

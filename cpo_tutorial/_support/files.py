@@ -85,6 +85,8 @@ def claimed(folder: Path) -> Iterator[None]:
             f"Another run is writing to {folder}. Wait for it, or choose another folder."
         ) from None
     with lock:
+        for scratch in folder.glob(".*.????????.part"):  # A killed writer's.
+            scratch.unlink(missing_ok=True)
         yield
 
 

@@ -21,7 +21,7 @@ from cpo_tutorial.audit.evidence import (
     from_images,
 )
 from cpo_tutorial.audit.posterior import Scales, at_rate, by_class, has_second_opinions, weigh
-from cpo_tutorial.audit.review import calibrate
+from cpo_tutorial.audit.review import calibrate, is_a_sample
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.arrays import as_matrix, as_split
 from cpo_tutorial.data.dataset import ConceptData, Split
@@ -183,9 +183,12 @@ def audit_split(
         unexplained = 1 if grounds == "nothing" else (1 - least / most).nan_to_num()
         for rows in torch.arange(len(labels)).split(ROWS_AT_ONCE):
             p_wrong[rows] = p_wrong[rows].clamp_(min=evidence[rows].sigmoid().mul_(unexplained / 2))
-    if reviewed is not None:
+    checked = None if reviewed is None else (reviewed - labels).abs()
+    if checked is not None and not is_a_sample(checked, int(counts.sum())):
+        p_wrong = p_wrong.where(checked.isnan(), checked)
+    elif checked is not None:
         clues = _clues(answers, split.classes, labels, evidence)
-        p_wrong, span = calibrate(p_wrong, clues, (reviewed - labels).abs())
+        p_wrong, span = calibrate(p_wrong, clues, checked)
         grounds, shown, most = "review", p_wrong.float(), p_wrong.nansum(0)
     rate, truth = float(shown.nansum() / counts.sum()), shown.sub_(labels).abs_()
     del evidence

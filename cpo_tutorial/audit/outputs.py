@@ -21,6 +21,8 @@ from cpo_tutorial.data.tables.text import inert
 
 FILES = ("suspects.csv", "repaired.csv", "review.csv", "audit.html", "audit.json")
 ROWS_AT_ONCE = 200_000
+#: The most earlier answers that get a card. All of them are in the file that the page saves.
+CORRECTABLE = 1000
 
 
 def write_audit(
@@ -30,7 +32,9 @@ def write_audit(
     ranked: pd.DataFrame,
     reviewed: Tensor,
     backbone: str,
+    identity: str,
 ) -> None:
+    """``identity`` is what the browser knows the table by. It must outlive an edit."""
     suspects, asked, done = questions(table, audit, reviewed)
     names = table.cells.columns[table.image_column]
     answered, open_ = (
@@ -49,7 +53,9 @@ def write_audit(
         names=names,
         picture=cache(lambda row: table.images and thumbnail(open_rgb(table.images.paths[row]))),
         inert=inert,
-        identity=digest(names, table.concept_names, tensor_digest(audit.labels)),
+        done=done[:CORRECTABLE],
+        identity=identity,
+        labels=digest(names, table.concept_names, tensor_digest(audit.labels)),
     )
     summary = {name: getattr(audit, name) for name in ("flip_rate", "disagreement", "rate_range")}
     summary |= {"known_labels": len(ranked), "changed_labels": int(audit.changed.sum())}
@@ -66,7 +72,7 @@ def write_audit(
     )
     files = {out / name: content for name, content in zip(FILES, contents, strict=True)}
     if holds_answers(review := out / "review.csv"):
-        notice(f"{review} holds answers, so it is kept. The page has the next questions.")
+        notice(f"{review} holds answers or notes, so it is kept. The page has the next questions.")
         del files[review]
     write_files(files)
 
@@ -99,7 +105,7 @@ def _as_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
     text, safe = io.StringIO(), lru_cache(maxsize=4096)(inert)
     csv.writer(text).writerow(map(safe, header))
     csv.writer(text).writerows(map(safe, row) for row in rows)
-    return text.getvalue().encode()
+    return text.getvalue().encode("utf-8-sig")
 
 
 def _in_parts(ranked: pd.DataFrame) -> Iterator[bytes]:
@@ -110,4 +116,4 @@ def _in_parts(ranked: pd.DataFrame) -> Iterator[bytes]:
     for start in range(0, len(safe), ROWS_AT_ONCE):
         part = safe[start : start + ROWS_AT_ONCE]
         text = part.to_csv(index=False, header=not start, float_format="%.12g", lineterminator="\n")
-        yield text.encode()
+        yield text.encode("utf-8" if start else "utf-8-sig")

@@ -70,9 +70,15 @@ def questions(table: LabelTable, audit: Audit, reviewed: Tensor) -> list[list[Qu
     return [[*map(question, places.tolist())] for places in kinds]
 
 
-def read_review(source: Path | pd.DataFrame, table: LabelTable, folder: Path) -> Tensor:
-    """The truth of the table's labels where the review gives it, and NaN elsewhere."""
-    cells = read_cells(source, REVIEW_COLUMNS, TableOptions())
+def read_review(
+    source: Path | pd.DataFrame,
+    table: LabelTable,
+    folder: Path,
+    encoding: str | None,
+    truth: Tensor,
+) -> None:
+    """Write into ``truth``, which has the shape of the table's labels, what the review says."""
+    cells = read_cells(source, REVIEW_COLUMNS, TableOptions(encoding=encoding))
     names = {name: column_named(cells, name) for name in REVIEW_COLUMNS}
     filled = [n for n, text in enumerate(cells.columns[names["truth"]]) if key(text) not in UNKNOWN]
     cells = cells.take(filled, names)
@@ -80,7 +86,6 @@ def read_review(source: Path | pd.DataFrame, table: LabelTable, folder: Path) ->
     rows = {image: row for row, image in enumerate(known)}
     images = find_images(cells, "image", folder) if table.images else cells.columns["image"]
 
-    truth = torch.full_like(table.everything.concepts, torch.nan)
     targets = {
         key(name): (part, choices)
         for column, part in zip(table.columns, by_column(table, truth), strict=True)
@@ -98,9 +103,8 @@ def read_review(source: Path | pd.DataFrame, table: LabelTable, folder: Path) ->
             raise cells.fault(position, "truth", f"{answer!r} is no answer. Write {allowed}.")
         cell, value = part[rows[image]], choices[key(answer)]
         if (cell == 1 - value).any():
-            raise cells.fault(position, "truth", "an earlier row says otherwise. Keep one.")
+            raise cells.fault(position, "truth", "an earlier answer says otherwise. Keep one.")
         cell.copy_(value.where(value.isfinite(), cell))
-    return truth
 
 
 def _meanings(column: ConceptColumn) -> Iterator[tuple[str, dict[str, Tensor]]]:
@@ -118,4 +122,7 @@ def holds_answers(review: Path) -> bool:
         cells = read_cells(review, REVIEW_COLUMNS, TableOptions())
     except InputError:
         return review.exists()
-    return any(cells.columns[column_named(cells, "truth")])
+    ours = ("image", "concept", "label")
+    return bool(cells.notes) or any(
+        any(texts) for name, texts in cells.columns.items() if name not in ours
+    )

@@ -1,27 +1,59 @@
 // The review on an audit's page: answers are kept in the browser, and saved as review.csv.
 const bar = document.getElementById("bar");
 const questions = [...document.querySelectorAll("fieldset")];
-const store = `cpo-review-${bar.dataset.table}`;
 const nameOf = ({ dataset }) => JSON.stringify([dataset.image, dataset.concept]);
 const choicesOf = (question) => [...question.querySelectorAll("input")];
 const chosen = (question) => question.querySelector(":checked")?.value;
-let warning = "";
 
-// Read anew for each change, so that two tabs do not erase each other's answers.
-function kept(change = {}) {
+// What the command has read already, by cell. The browser's own answers go before these.
+const read = new Map(
+  JSON.parse(bar.dataset.answered).map(([image, concept, label, truth]) => [
+    JSON.stringify([image, concept]),
+    { label, truth, saved: true },
+  ]),
+);
+// Each answer has a key of its own, so that two tabs cannot write over each other.
+const prefix = `cpo-review ${bar.dataset.table} `;
+const unkept = new Map();
+
+function keep(name, answer) {
   try {
-    const answers = { ...JSON.parse(localStorage.getItem(store)), ...change };
-    localStorage.setItem(store, JSON.stringify(answers));
-    return answers;
+    localStorage.setItem(prefix + name, JSON.stringify(answer));
   } catch {
-    warning = " This browser will not keep them, so save before you leave.";
-    return {};
+    unkept.set(name, answer);
   }
 }
 
-function count() {
-  const done = questions.filter((question) => chosen(question) !== undefined).length;
-  document.getElementById("count").textContent = `${done} of ${questions.length} answered.${warning}`;
+function stored() {
+  try {
+    return Object.entries(localStorage);
+  } catch {
+    return [];
+  }
+}
+
+function answers() {
+  // Version 1 kept all of a table's answers under one key, and without their labels.
+  const [, older = "{}"] = stored().find(([key]) => key === `cpo-review-${bar.dataset.labels}`) ?? [];
+  const first = Object.entries(JSON.parse(older)).map(([name, truth]) => [name, { label: "", truth }]);
+  const kept = stored()
+    .filter(([key]) => key.startsWith(prefix))
+    .map(([key, value]) => [key.slice(prefix.length), JSON.parse(value)]);
+  return new Map([...first, ...read, ...kept, ...unkept]);
+}
+
+function show() {
+  const all = answers();
+  for (const question of questions) {
+    for (const choice of choicesOf(question)) choice.checked = choice.value === all.get(nameOf(question))?.truth;
+  }
+  const open = questions.filter((question) => !read.has(nameOf(question)));
+  const done = open.filter((question) => chosen(question) !== undefined).length;
+  const unsaved = [...all.values()].filter((answer) => !answer.saved).length;
+  document.getElementById("count").textContent = `${done} of ${open.length} answered.`;
+  document.getElementById("unsaved").textContent =
+    (unsaved ? `${unsaved} not saved to a file yet.` : "") +
+    (unkept.size ? " This browser will not keep them, so save before you leave." : "");
 }
 
 function focusOn(question) {
@@ -30,43 +62,44 @@ function focusOn(question) {
   question.closest("figure").scrollIntoView({ block: "nearest" });
 }
 
-function choiceFor(question, key) {
-  const choices = choicesOf(question);
-  if (key === "?") return choices.at(-1);
-  if (choices[0].value === "0") return choices[{ n: 0, 0: 0, y: 1, 1: 1 }[key.toLowerCase()]];
-  return choices[Number(key) - 1];
-}
-
-const earlier = kept();
 questions.forEach((question, number) => {
-  for (const choice of choicesOf(question)) {
-    choice.name = `question-${number}`;
-    choice.checked = choice.value === earlier[nameOf(question)];
-  }
+  for (const choice of choicesOf(question)) choice.name = `question-${number}`;
   question.addEventListener("change", () => {
-    kept({ [nameOf(question)]: chosen(question) });
-    count();
+    keep(nameOf(question), { label: question.dataset.label, truth: chosen(question) });
+    show();
   });
   question.addEventListener("keydown", (event) => {
-    const choice = choiceFor(question, event.key);
+    const choice = choicesOf(question).find(({ dataset }) => dataset.key === event.key.toUpperCase());
     if (!choice || event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
     event.preventDefault();
     choice.click();
     if (number + 1 < questions.length) focusOn(questions[number + 1]);
   });
 });
-count();
+addEventListener("storage", show);
+addEventListener("beforeunload", (event) => {
+  if ([...unkept.values()].some((answer) => !answer.saved)) event.preventDefault();
+});
+show();
+
+document.getElementById("next").addEventListener("click", () => {
+  const first = questions.find((question) => chosen(question) === undefined);
+  if (first) focusOn(first);
+});
 
 document.getElementById("save").addEventListener("click", () => {
-  const rows = [["image", "concept", "label", "truth"], ...JSON.parse(bar.dataset.answered)];
+  const all = answers();
+  const rows = [...all].map(([name, { label, truth }]) => [...JSON.parse(name), label, truth]);
   for (const question of questions) {
     const { image, concept, label, asked } = question.dataset;
-    if (asked !== undefined || chosen(question)) rows.push([image, concept, label, chosen(question) ?? ""]);
+    if (asked !== undefined && !all.has(nameOf(question))) rows.push([image, concept, label, ""]);
   }
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
-  const text = rows.map((row) => `${row.map(quoted).join(",")}\r\n`).join("");
+  const lines = [["image", "concept", "label", "truth"], ...rows].map((row) => row.map(quoted).join(","));
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([`\ufeff${text}`], { type: "text/csv" }));
+  link.href = URL.createObjectURL(new Blob([`\ufeff${lines.join("\r\n")}\r\n`], { type: "text/csv" }));
   link.download = "review.csv";
   link.click();
+  for (const [name, answer] of all) if (!answer.saved) keep(name, { ...answer, saved: true });
+  show();
 });

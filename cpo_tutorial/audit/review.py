@@ -8,6 +8,8 @@ from cpo_tutorial._support.randomness import stream
 
 QUESTIONS = 200
 SUSPECT = 0.4
+#: A review speaks for other labels only with so many answers, of which this share confirm a label.
+LEAST_ANSWERS, LEAST_CONFIRMED = 50, 0.25
 
 
 def choose(p_wrong: Tensor, suspects: int) -> Tensor:
@@ -24,6 +26,21 @@ def choose(p_wrong: Tensor, suspects: int) -> Tensor:
     return torch.cat([worst, lots.topk(count - len(worst)).indices])
 
 
+def is_a_sample(wrong: Tensor, known: int) -> bool:
+    """A few answers, or a list of the mistakes that someone found, say nothing of the rest."""
+    answers = wrong[wrong.isfinite()]
+    if len(answers) < min(LEAST_ANSWERS, known):
+        reason = f"it answers fewer than {LEAST_ANSWERS}"
+    elif len(answers) < known and 1 - answers.mean() < LEAST_CONFIRMED:
+        reason = "it confirms hardly any. Fill in the truth even where the label was right"
+    else:
+        return True
+    notice(
+        f"The review's answers are used. Nothing is inferred about other labels, since {reason}."
+    )
+    return False
+
+
 def calibrate(
     p_wrong: Tensor, clues: list[Tensor], wrong: Tensor
 ) -> tuple[Tensor, tuple[float, float]]:
@@ -36,11 +53,6 @@ def calibrate(
         wrong: 1 or 0 where a label was checked, and NaN elsewhere.
     """
     checked, open_ = wrong.isfinite(), p_wrong.isfinite() & wrong.isnan()
-    if checked.sum() >= 10 and wrong[checked].all():
-        notice(
-            "The review confirms no label, so the rate may come out far too high. Answer the "
-            "random questions too, and fill in the truth even where the label was right."
-        )
     offset = p_wrong.logit(1e-6).float()
     clues = [torch.ones(()).expand_as(offset), offset / 4, *clues]
     precision = torch.diag(torch.tensor([0.25] + [1.0] * (len(clues) - 1)))

@@ -14,7 +14,7 @@ from cpo_tutorial._support.errors import InputError, check_labels, check_name
 from cpo_tutorial._support.files import as_path
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.data.splitting import SPLIT_WORDS, divide
+from cpo_tutorial.data.splitting import SPLIT_WORDS, divided
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 
@@ -25,6 +25,8 @@ def from_arrays(
     classes: Any,
     *,
     splits: Sequence[str] | None = None,
+    groups: Sequence[Any] | None = None,
+    split_by: str = "content",
     concept_names: Sequence[str] | None = None,
     soft_labels: bool = False,
     report: bool = True,
@@ -37,6 +39,8 @@ def from_arrays(
             answers, ``(n, concepts, raters)``, give their majority, and a tie is unknown.
         classes: Numbers or names, ``(n,)``.
         splits: Each row's ``"train"``, ``"val"`` or ``"test"``. The default draws 70/10/20.
+        groups: For each row, its patient or the like. A group's rows stay in one split.
+        split_by: As for a table.
         concept_names: The default is a data frame's columns, or else numbers.
         soft_labels: Allow labels between 0 and 1, and keep the raters' share of yeses.
         report: Whether to print what was understood.
@@ -55,8 +59,10 @@ def from_arrays(
             check_name("split", name, SPLIT_WORDS)
         splits = [SPLIT_WORDS[name] for name in splits]
     names = tuple(map(str, concept_names))
-    parts = divide(everything, splits, class_names, range(len(everything)))
-    data = ConceptData("arrays", *parts, names, class_names)
+    check_name("split_by", split_by, ("content", "row"))
+    facts: dict[str, Any] = {"concept_names": names, "class_names": class_names}
+    facts["loaded_with"] = (("split_by", split_by),) if split_by == "row" else ()
+    data = divided("arrays", everything, splits, range(len(everything)), groups, split_by, **facts)
     if report:
         labels = everything.concepts
         print(f"{data}\n{int(labels.isnan().sum()):,} of {labels.numel():,} labels unknown")
@@ -104,9 +110,11 @@ def read_features(path: str | Path, wanted: list[str] | None = None) -> tuple[Te
         values = stored["features"] if named else stored
         names = stored["image"].astype(str).tolist() if named else wanted
     except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
+        pickled = "Object arr" in str(error)
+        cause = "it holds Python objects, as a pandas column gives, which are not safe to load"
         raise InputError(
-            f"Cannot read the features in {path} ({error}). Save them with np.save, or with "
-            "np.savez(file, features=..., image=[names])."
+            f"Cannot read the features in {path} ({cause if pickled else error}). "
+            "Save them with np.save, or with np.savez(file, features=..., image=list(names))."
         ) from error
     features = _features(values)
     names = names or [*map(str, range(len(features)))]

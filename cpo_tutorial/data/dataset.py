@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from cpo_tutorial.data.augmentation import jitter, random_crops
 from cpo_tutorial.data.images import ImageFiles, short_hash
 
 Inputs = Tensor | ImageFiles
+#: Gives a drawn data set as version 1 drew it, for what was stored then. A changed copy has none.
+Redraw = Callable[[], "ConceptData"]
 ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers", "ids")
 
 
@@ -71,6 +73,7 @@ class Split:
     soft_labels: bool = False
     answers: Answers | None = None
     ids: np.ndarray | None = None
+    by_row: "Redraw | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         rows = len(self.inputs)
@@ -192,6 +195,7 @@ class ConceptData:
     label_source: str = "given"
     image_size: int | None = None
     loaded_with: tuple[tuple[str, Any], ...] = ()
+    by_row: "Redraw | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         names = Names(tuple(self.concept_names), tuple(self.class_names))

@@ -7,6 +7,7 @@ from typing import Any
 from cpo_tutorial._support.stored_settings import Values
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.experiments.settings import Settings, checked_all
 from cpo_tutorial.models import backbones, model_class
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN
@@ -36,7 +37,8 @@ STEPS, CLASS_RATE = 1500, 0.04
 def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Settings:
     """Check the given settings, and fill in those that need no data to be read."""
     if loaded:
-        given = {"data": loaded.name, **dict(loaded.loaded_with)} | given
+        chosen = {k: v for k, v in loaded.loaded_with if v != getattr(Settings, k)}
+        given = {"data": loaded.name, **chosen} | given
     given = checked_all(given)
     drawn = given.get("data", "birds") == "birds"
     has_features = loaded.train.inputs.ndim == 2 if loaded else bool(given.get("features"))
@@ -46,6 +48,8 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
     )
     backbone = given.get("backbone", backbones.TUNED_BACKBONE if given.get("finetune") else usual)
     defaults = {"backbone": backbone, "whole_image": not has_features and (has_files or not drawn)}
+    if given.get("data", "birds") in DATA_SETS:
+        defaults["split_by"] = "row"
     if backbone != SMALL_CNN:
         defaults |= WHEN_FINETUNED if given.get("finetune") else WHEN_FROZEN
     if (

@@ -1,5 +1,6 @@
 """A model's answers for what a user points at: files, folders, tables, images or features."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from os import PathLike
@@ -12,23 +13,33 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cpo_tutorial._support.errors import InputError, check_labels
+from cpo_tutorial._support.errors import InputError, check_labels, notice
 from cpo_tutorial._support.files import as_path
 from cpo_tutorial.data.arrays import read_features
 from cpo_tutorial.data.decoding import upright_rgb
 from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.data.tables.cells import Cells
 from cpo_tutorial.data.tables.formats import SUFFIXES, read_cells
 from cpo_tutorial.data.tables.options import TableOptions, table_options
 from cpo_tutorial.data.tables.paths import find_images
 from cpo_tutorial.data.tables.reader import column_named, images_folder
-from cpo_tutorial.data.tables.text import key
 from cpo_tutorial.evaluation import answers
 from cpo_tutorial.models import Architecture, Prediction
 from cpo_tutorial.models.storage import as_model
 
 # Pillow also registers formats that lie beside images and are none, such as .h5 and .pdf.
-IMAGES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm")
+IMAGES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
+IMAGES += (".jfif", ".jpe", ".avif", ".jp2", ".pbm", ".pnm", ".heic", ".heif")
 
 
 class Pictures(ImageFiles):
@@ -100,23 +111,21 @@ def _named(given: Any, root: str | Path | None, how: TableOptions) -> Iterator[t
     if isinstance(given, Image.Image):
         yield "", upright_rgb(given)
     elif isinstance(given, Path) and given.is_dir():
-        for path in sorted(given.rglob("*")):
-            hidden = any(part.startswith(".") for part in path.relative_to(given).parts)
-            if path.suffix.lower() in IMAGES and not hidden:
-                yield str(path), path
+        yield from ((str(path), path) for path in _images_below(given))
     elif isinstance(given, Path) and given.suffix.lower() not in SUFFIXES:
         yield str(given), given
     elif isinstance(given, Path | pd.DataFrame):
         folder, wanted = images_folder(given, root), how.image_column
-        with suppress(OSError, ValueError, TypeError, LookupError):  # One column has no separator.
-            lone = pd.read_csv(given, dtype=str, sep="\t", encoding=how.encoding)  # type: ignore
-            given = lone if [*map(key, lone.columns)] == [key(wanted)] else given
         try:
             cells = read_cells(given, [wanted], how)
         except InputError as error:
             raise InputError(f"{given if isinstance(given, Path) else 'table'}: {error}") from error
         names = cells.columns[column := column_named(cells, wanted)]
-        yield from zip(names, names if how.features else _files(cells, column, folder), strict=True)
+        yield from zip(
+            names,
+            names if how.features else find_images(cells, column, folder, strict=False),
+            strict=True,
+        )
     elif isinstance(given, Iterable) and not _holds_numbers(given):
         yield from (pair for each in given for pair in _named(each, root, how))
     else:
@@ -132,11 +141,18 @@ def _holds_numbers(given: Any) -> bool:
     )
 
 
-def _files(cells: Cells, column: str, folder: Path) -> list[Path]:
-    """A file that is not found keeps its path, so that it can be named and skipped."""
-    with suppress(InputError):
-        return find_images(cells, column, folder)
-    if len(rows := range(len(cells.rows))) == 1:
-        return [folder / cells.columns[column][0]]
-    halves = (cells.take(half, {column: column}) for half in np.array_split(rows, 2))
-    return [path for half in halves for path in _files(half, column, folder)]
+def _images_below(folder: Path) -> list[Path]:
+    """Links are followed, each to one visit. Other files are named, in case they are images."""
+    files, visited = [], set()
+    for place, folders, names in os.walk(folder, followlinks=True):
+        if Path(place).resolve() in visited:
+            folders.clear()
+            continue
+        visited.add(Path(place).resolve())
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files += [Path(place, name) for name in names if not name.startswith(".")]
+    if others := sorted(path for path in files if path.suffix.lower() not in IMAGES):
+        kinds = {path.suffix.lower(): path.name for path in others}
+        examples = ", ".join(kinds.values())
+        notice(f"Files not named as images are left out: {len(others):,}, such as {examples}.")
+    return sorted({*files} - {*others})

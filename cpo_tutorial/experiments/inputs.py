@@ -53,6 +53,9 @@ def settle(
             "Give it to the loader or, for a table, edit the table."
         )
     settings = make_settings(loaded, **given)
+    if (kept or {}).get("split_by") == "row" and "split_by" not in settings.given:
+        loaded = loaded.by_row() if loaded and loaded.by_row else loaded
+        loaded = loaded or load_data(replace(settings, split_by="row"), root, download, table)
     loaded = loaded or load_data(settings, root, download, table)
     if unused := settings.unused_options():
         notice(f"{unused[0]} has no effect, since the loss {settings.loss!r} has no such option.")
@@ -85,6 +88,7 @@ def load_data(
     else:
         check_name("data set", settings.data, [*DATA_SETS, "TABLE.csv"])
         loader = DATA_SETS[settings.data]
+        options.pop("split_by", None)  # Its splits are fixed.
     taken = {*inspect.signature(loader).parameters, *TABLE_OPTIONS * (loader is load_table)}
     if unknown := sorted(options.keys() - taken):
         raise InputError(

@@ -39,7 +39,7 @@ def write_results(rows: list[dict[Any, Any]], path: Path) -> pd.DataFrame:
     """Write and return a table. An earlier one with rows that this one lacks is kept beside it."""
     table = _versioned(rows)
     text = inert_table(table).to_csv(index=False, float_format="%.6g", lineterminator="\n")
-    files = {path: text.encode()}
+    files = {path: text.encode("utf-8-sig")}
     if path.exists() and _loses_rows(path.read_bytes(), files[path]):
         names = (path.with_suffix(f".earlier-{number}.csv") for number in count(1))
         kept = next(name for name in names if not name.exists())
@@ -69,7 +69,8 @@ def read_results(path: str | Path) -> pd.DataFrame:
 def _loses_rows(earlier: bytes, later: bytes) -> bool:
     """Whether the earlier table has a row that the later lacks. The later may have more columns."""
     old, new = (
-        [*csv.DictReader(io.StringIO(each.decode(errors="replace")))] for each in (earlier, later)
+        [*csv.DictReader(io.StringIO(each.decode("utf-8-sig", "replace")))]
+        for each in (earlier, later)
     )
     said = {name for row in old for name, cell in row.items() if cell} - {"format_version"}
     kept = {tuple(row.get(name) for name in said) for row in new}

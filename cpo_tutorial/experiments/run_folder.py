@@ -70,7 +70,7 @@ def write_run(run: Run, folder: Path) -> None:
     files = model_files(run.model) | {
         SETTINGS: as_json(run.settings.as_dict()),
         HISTORY: run.history.to_csv(index=False).encode(),
-        SPLITS: _splits(run.data).encode(),
+        SPLITS: _splits(run.data).encode("utf-8-sig", "replace"),
         REPORT: run.report.page(run.settings),
         METRICS: as_json(origin | run.metrics),
     }
@@ -88,8 +88,7 @@ def _splits(data: ConceptData) -> str:
             else split.ids.tolist()
         )
     ]
-    text = inert_table(pd.DataFrame(rows, columns=["image", "split"])).to_csv(index=False)
-    return text.encode(errors="replace").decode()
+    return inert_table(pd.DataFrame(rows, columns=["image", "split"])).to_csv(index=False)
 
 
 def read_run(folder: Path, data: ConceptData, settings: Settings) -> Run:

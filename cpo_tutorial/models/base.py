@@ -121,6 +121,7 @@ class ConceptModel(nn.Module):
 
     class_head: nn.Module
     trained_on: frozenset[str] = frozenset()  # The hashes of its training images.
+    split_by = "content"  # How a table's test rows were drawn for it.
     calibration: Calibration | None = None
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:

@@ -33,7 +33,10 @@ def save_model(model: ConceptModel, folder: str | Path, *, overwrite: bool = Fal
 
 def model_files(model: ConceptModel) -> dict[str, bytes]:
     weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
-    fitted = {"calibration": model.calibration and asdict(model.calibration)}
+    fitted = {
+        "calibration": model.calibration and asdict(model.calibration),
+        "split_by": model.split_by,
+    }
     seen = {"trained_on": " ".join(sorted(model.trained_on))}
     return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(models.description(model) | fitted)}
 
@@ -63,8 +66,12 @@ def load_model(
     try:
         for names in ("concept_names", "class_names"):
             stored[names] = tuple(stored[names])
-        fitted = stored.pop("calibration", None)
+        fitted, split_by = (
+            stored.pop("calibration", None),
+            stored.pop("split_by", ABSENT["split_by"]),
+        )
         loaded = models.build_model(Architecture(**stored), pretrained=False)
+        loaded.split_by = split_by
         loaded.calibration = fitted and Calibration(**fitted)
         loaded.load_state_dict(load_file(folder / WEIGHTS))
         with safe_open(folder / WEIGHTS, "pt") as file:

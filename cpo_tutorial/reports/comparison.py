@@ -56,6 +56,10 @@ def compare_losses(
     grids = {loss: sorted({*concept_weights} or usual) for loss, usual in weights.items()}
     with claimed(out := as_path(out)):
         check_replaceable(out / "comparison.csv", out / "runs.csv")
+        if (out / "comparison.html").exists() and not (out / "comparison.csv").exists():
+            raise InputError(
+                f"{out} holds a comparison.html that is not ours. Choose another --out."
+            )
         chosen, prepared = settle(data, settings | {"loss": "cpo"}, root, download, progress)
         settings |= {name: getattr(chosen, name) for name in ("data", "backbone", "image_size")}
         arms = [{"loss": loss, "concept_weight": each} for loss in grids for each in grids[loss]]
@@ -73,6 +77,7 @@ def compare_losses(
         write_results(found.to_dict("records"), out / "comparison.csv")
         best = best[best["fold"] == 0]
         facts: dict[str, Any] = {"found": found, "best": best, "grids": grids, "methods": methods}
+        facts |= {"settings": chosen}
         facts |= {
             "data": prepared,
             "views": views,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_name, notice
-from cpo_tutorial._support.files import as_path, check_writable, write_files
+from cpo_tutorial._support.files import as_path, claimed, write_files
 from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.data.decoding import unreadable
 from cpo_tutorial.data.features import cached_features
@@ -24,6 +25,7 @@ from cpo_tutorial.models.calibration import Calibration
 from cpo_tutorial.models.storage import as_model
 
 SHOWN = 200
+OWN_COLUMNS = ["image", "class", "probability"]
 Corrections = Mapping[str, Any] | None
 
 
@@ -38,6 +40,7 @@ class Explanation:
             if it stood at even odds) and its ``stake`` (how far checking it is expected to move
             the class's probability).
         check_first: The concept with the most at stake, if any has some.
+        runner_up: The class with the next highest logit.
         exact: Whether, as in a CBM, the baseline is the same for every image and the parts
             make up the rest of the logit.
     """
@@ -51,6 +54,7 @@ class Explanation:
     check_first: str | None
     exact: bool
     calibrated: bool = True
+    runner_up: str = ""
 
     def __repr__(self) -> str:
         return render("reports/explanation.txt", why=self).decode().strip()
@@ -84,22 +88,37 @@ def predict_table(
         options: ``progress``, and a table's ``root``, ``image_column``, ``sheet``, ``encoding``
             and ``features``.
     """
-    files = [as_path(out) / f"predictions.{kind}" for kind in ("html", "csv")] if out else []
-    for file in files:
-        check_writable(file.parent)
-        if file.exists() and not overwrite:
-            raise InputError(f"{file} exists. Choose another folder, or add --overwrite.")
+    if not out:
+        return _tabulated(model, inputs, corrections, [], options)
+    files = [as_path(out) / f"predictions.{kind}" for kind in ("html", "csv")]
+    with claimed(as_path(out)):
+        for file in files:
+            if file.exists() and not overwrite:
+                raise InputError(f"{file} exists. Choose another folder, or add --overwrite.")
+        return _tabulated(model, inputs, corrections, files, options)
+
+
+def _tabulated(
+    model: Any, inputs: Any, corrections: Corrections, files: list[Path], options: dict[str, Any]
+) -> pd.DataFrame:
     found, seen, skipped = _explained(as_model(model), inputs, corrections, **options)
     if not found[0].calibrated:
         notice("This model was stored without a calibration, so its probabilities are raw ones.")
     rows = [[e.image, e.class_name, e.probability, *e.concepts["probability"]] for e in found]
-    table = pd.DataFrame(rows, columns=["image", "class", "probability", *found[0].concepts.index])
+    table = pd.DataFrame(
+        rows,
+        columns=OWN_COLUMNS
+        + [
+            f"concept: {name}" if name.casefold() in OWN_COLUMNS else name
+            for name in found[0].concepts.index
+        ],
+    )
     if files:
         doubtful = sorted(range(len(found)), key=lambda row: found[row].probability)[:SHOWN]
         cards = [(found[n], seen.ndim == 4 and thumbnail(as_pil(seen[n]))) for n in doubtful]
         page = render("reports/predictions.html", cards=cards, count=len(found), skipped=skipped)
         text = inert_table(table).to_csv(index=False, float_format="%.4f")
-        write_files(dict(zip(files, (page, text.encode()), strict=True)))
+        write_files(dict(zip(files, (page, text.encode("utf-8-sig")), strict=True)))
     return table
 
 
@@ -135,7 +154,8 @@ def _reasons(
     encoding = model.encode(inputs.to(model.device))
     calibration = model.calibration or Calibration.none(model.concepts)
     probs = calibration.concept_probs(encoding.logits, answers)
-    chosen = model.classify(encoding, answers).argmax(1, keepdim=True)
+    ranked = model.classify(encoding, answers).argsort(dim=1, descending=True, stable=True)
+    chosen = ranked[:, :1]
 
     def given(corrections: Tensor) -> Tensor:
         """The chosen class's logit and probability, ``(2, batch, 1)``."""
@@ -143,20 +163,21 @@ def _reasons(
         return torch.stack([logits.gather(1, chosen), calibration.class_prob(logits, chosen)])
 
     now, even = given(answers), given(torch.full_like(answers, 0.5))
-    each = torch.eye(model.concepts, dtype=torch.bool, device=model.device)
-    no, unsure, yes = (
-        torch.cat([given(answers.masked_fill(one, value)) for one in each], 2) - now
-        for value in (0, 0.5, 1)
-    )
+    changes = now.new_empty(3, 2, len(answers), model.concepts)
+    for concept, (place, value) in product(range(model.concepts), enumerate((0, 0.5, 1))):
+        moved = answers.clone()
+        moved[:, concept] = value
+        changes[place, :, :, concept] = (given(moved) - now)[..., 0]
+    no, unsure, yes = changes
     stakes = probs * yes[1].abs() + (1 - probs) * no[1].abs()
     tables = torch.stack([probs, -unsure[0], stakes], 2).cpu().numpy()
     numbers, index = torch.cat([now[1], now[0], even[0]], 1).tolist(), pd.Index(spec.concept_names)
-    classes = [spec.class_names[number] for number in chosen[:, 0].tolist()]
+    classes = [[spec.class_names[number] for number in row] for row in ranked[:, :2].tolist()]
     for name, kind, (prob, logit, base), table in zip(names, classes, numbers, tables, strict=True):
         concepts = pd.DataFrame(table, index, ["probability", "part", "stake"])
         first = index[table[:, 2].argmax()] if table[:, 2].any() else None
-        facts = model.additive, bool(model.calibration)
-        yield Explanation(name, kind, prob, logit, base, concepts, first, *facts)
+        facts = model.additive, bool(model.calibration), kind[-1]
+        yield Explanation(name, kind[0], prob, logit, base, concepts, first, *facts)
 
 
 def _corrections(concepts: tuple[str, ...], images: list[str], given: Corrections) -> Tensor:

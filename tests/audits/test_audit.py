@@ -129,10 +129,16 @@ def test_a_review_settles_the_rate_and_calibrates_the_rest():
         assert found.p_wrong[part].mean() == pytest.approx(observed, abs=0.08)
 
 
-def test_a_review_that_lists_only_mistakes_is_warned_of():
+@pytest.mark.parametrize(("right", "wrong"), [(1, 0), (5, 0), (20, 0), (1, 30), (1, 300)])
+def test_a_short_review_or_a_list_of_mistakes_changes_only_what_it_answers(right, wrong):
     features, truth, labels, classes = graded()
-    with pytest.warns(UserWarning, match="confirms no label"):
-        audit_labels(features, labels, classes, reviewed=truth.where(truth != labels, torch.nan))
+    kinds = [(truth == labels, right), (truth != labels, wrong)]
+    asked = torch.cat([mask.flatten().nonzero()[:count, 0] for mask, count in kinds])
+    reviewed = torch.full_like(labels, torch.nan).put_(asked, truth.take(asked))
+    with pytest.warns(UserWarning, match="Nothing is inferred"):
+        found = audit_labels(features, labels, classes, reviewed=reviewed)
+    alone = audit_labels(features, labels, classes).repaired
+    assert torch.equal(found.repaired, alone.put_(asked, truth.take(asked)))
 
 
 def test_a_stated_rate_is_met():

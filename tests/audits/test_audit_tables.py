@@ -62,7 +62,9 @@ def test_a_word_in_one_row_is_pointed_out(table, capsys):
 
 def test_the_command_writes_suspects_a_repaired_table_and_a_page(table, capsys):
     before = table.read_bytes()
-    assert main(["audit", "labels.csv", "--out", "out", "--ignore-columns", "ring"]) == 0
+    assert (
+        main(["audit", "labels.csv", "--repair", "--out", "out", "--ignore-columns", "ring"]) == 0
+    )
     assert "changes 3 of 179" in capsys.readouterr().out
     assert table.read_bytes() == before
     assert json.loads(Path("out/audit.json").read_text())["changed_labels"] == 3
@@ -116,7 +118,7 @@ def test_the_command_trains_on_a_table_and_names_its_faults(table, capsys):
 
 
 def test_a_column_of_words_gives_one_entry_and_a_clean_table_none(table):
-    audit_table(table, "out", **RING)
+    audit_table(table, "out", repair=True, **RING)
     page = " ".join(Path("out/audit.html").read_text().split())
     verdicts = re.findall(r'class="verdict">(.*?) \(', page)
     assert sorted(verdicts) == ["labelled no, probably yes", "labelled red, probably blue"]
@@ -211,3 +213,31 @@ def test_200_reviews_mend_and_calibrate_cubs_real_answers(real_data):
     assert len(review) == 200 and (found.repaired.numpy() != truth).mean() <= 0.11
     gaps = pd.Series(wrong - p_wrong).groupby((10 * p_wrong).astype(int)).sum()
     assert gaps.abs().sum() / len(wrong) < 0.05
+
+
+def test_nothing_changes_unasked_and_a_test_row_only_by_an_answer():
+    kinds = np.arange(200) % 2
+    np.save("features.npy", kinds[:, None] + np.linspace(0, 0.1, 200)[:, None])
+    splits, labels = ["train"] * 150 + ["test"] * 50, kinds.copy()
+    labels[[3, 40, 77, 160, 171]] ^= 1
+    frame = pd.DataFrame({"image": range(200), "class": kinds, "split": splits, "cap": labels})
+
+    def changed(**options):
+        audit_table(frame, "out", features="features.npy", overwrite=True, **options)
+        return np.flatnonzero(pd.read_csv("out/repaired.csv")["cap"] != labels).tolist()
+
+    assert changed() == []
+    assert changed(repair=True) == changed(class_determines=True) == [3, 40, 77]
+    with pytest.warns(UserWarning, match="Nothing is inferred"):
+        assert changed(reviewed=pd.DataFrame({"image": [160], "concept": "cap", "truth": 0})) == [
+            160
+        ]
+
+
+def test_no_value_is_erased():
+    kinds = np.arange(200) % 2
+    np.save("features.npy", kinds[:, None] * 1.0)
+    words = np.where(np.arange(200) % 20 == 0, "lilac", np.array(["blue", "red"])[kinds])
+    frame = pd.DataFrame({"image": range(200), "class": kinds, "hue": words})
+    audit_table(frame, "out", features="features.npy", class_determines=True)
+    assert (pd.read_csv("out/repaired.csv")["hue"] == words).all()

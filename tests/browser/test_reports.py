@@ -35,7 +35,8 @@ def test_the_predictions_page(page):
     text = opened(page, "out/predictions.html")
     assert name in text and table["class"][0] in text and f"Check first: {MARKUP}" in text
     assert f"gone {MARKUP}" in page.text_content("details")
-    assert page.locator("img").count() == 1
+    assert page.locator("img").count() == 1 and "Runner-up: " in text
+    assert page.inner_text("figcaption > p:last-child strong") in page.inner_text("table")
     cells = page.locator("td:last-child").all_inner_texts()
     *parts, logit = (float(cell.replace("−", "-")) for cell in cells)
     assert len(parts) > 1 and sum(parts) == pytest.approx(logit, abs=0.04)
@@ -83,3 +84,5 @@ def test_the_comparison_page(page, features):
     text = opened(page, "out/comparison.html")
     assert data.name in text and f"{found['high'][0]:.3f}" in text and "understate" in text
     assert page.locator("img").count() == 2
+    cells = [cell.bounding_box() for cell in page.locator("td:visible").all()]
+    assert cells and max(box["x"] + box["width"] for box in cells) <= 390

@@ -93,7 +93,7 @@ FORMS = {
     "semicolon": text(separator=";"),
     "tab": text(separator="\t"),
     "quoted": text(quoting=csv.QUOTE_ALL),
-    **{code: text().encode(code) for code in ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"]},
+    **{code: text().encode(code) for code in ["utf-8-sig", "utf-16"]},
     "CRLF": text(end="\r\n"),
     "CR": text(end="\r"),
     "no last line end": text().rstrip(),

@@ -100,3 +100,22 @@ def test_the_headline_numbers_are_the_recorded_ones(page):
     numbers = [means[method, noise] for method in ("CBM-BCE", "CBM-CPO") for noise in (0, 0.3)]
     sentence = "from {:.2f} to {:.2f}, and CPO's from {:.2f} to {:.2f}".format(*numbers)
     assert sentence in (Path(__file__).parents[2] / page).read_text(encoding="utf-8")
+
+
+def default_rows():
+    runs = recorded.read_results(recorded.FOLDER / "default_model.csv")
+    scores = ["concept_auc", "concept_calibration", "class_calibration"]
+    for (data, method), part in runs.groupby(["data", "method"], sort=False):
+        accuracy = part["task_accuracy"]
+        spread = f" ({accuracy.min():.3f} to {accuracy.max():.3f})" * (len(part) > 1)
+        rest = [f"{value:.3f}".replace("nan", "–") for value in part[scores].mean()]
+        yield "| " + " | ".join([data, method, f"{accuracy.mean():.3f}{spread}", *rest]) + " |"
+
+
+def test_the_default_models_figures_are_the_recorded_ones():
+    root = Path(__file__).parents[2]
+    assert "\n".join(default_rows()) in (root / "book/results.md").read_text(encoding="utf-8")
+    runs = recorded.read_results(recorded.FOLDER / "default_model.csv")
+    means = runs.pivot_table("task_accuracy", "method", "data").loc["CPO"]
+    headline = f"{means['WBCAtt']:.2f} on WBCAtt and {means['CUB']:.2f} on CUB"
+    assert headline in (root / "README.md").read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from freeze import ON_FEATURES, TRAIN, small_features
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from cpo_tutorial import InputError, load_model, load_table, predict, run, sweep
+from cpo_tutorial import InputError, evaluate, load_model, load_table, predict, run, sweep
 from cpo_tutorial.cli import main
 from cpo_tutorial.models import build_model
 from cpo_tutorial.recorded import read_results
@@ -29,9 +29,11 @@ def frozen(request, isolated):
 
 @pytest.fixture
 def study():
-    """With the one line that the changelog gives for the crop that these sweeps took."""
+    """With the lines that the changelog gives for the crop and the split that these sweeps took."""
     text = Path("study.toml").read_text()
-    Path("study.toml").write_text(text.replace("[settings]", "[settings]\nwhole_image = false"))
+    Path("study.toml").write_text(
+        text.replace("[settings]", "[settings]\nwhole_image = false\nsplit_by = 'row'")
+    )
     return "study.toml"
 
 
@@ -52,7 +54,7 @@ def assert_same_history(folder):
 @pytest.mark.parametrize("name", sorted(path.name for path in (RELEASES[0] / "models").iterdir()))
 def test_a_model_gives_the_same_answers(name):
     data = load_table("labels.csv") if name == "cnn" else small_features()
-    answers = predict(load_model(f"models/{name}"), data.test.inputs)._asdict()
+    answers = predict(load_model(f"models/{name}"), data.by_row().test.inputs)._asdict()
     expected = load_file(f"models/{name}/answers.safetensors")
     torch.testing.assert_close(answers, expected, atol=1e-4, rtol=1e-4)
 
@@ -93,6 +95,13 @@ def test_a_finished_run_is_read(epochs, frozen):
         assert [each["val_score"] for each in found] == [each["val_score"] for each in scores]
 
 
+def test_a_stored_model_is_scored_on_the_test_rows_that_it_had():
+    stored = json.loads(Path("finished/table/metrics.json").read_text())
+    with pytest.warns(UserWarning, match="drawn by row"):
+        found = evaluate("finished/table", load_table("labels.csv").test)
+    assert found == pytest.approx({name: stored[name] for name in found})
+
+
 def test_a_finished_sweep_is_not_computed_again(epochs, frozen, study):
     table = sweep(study, "finished_sweep")
     assert not epochs
@@ -112,7 +121,10 @@ def test_a_stopped_sweep_resumes_inside_its_last_run(epochs, study):
 def test_a_sweep_whose_defaults_have_changed_is_kept_and_says_how_to_use_it(frozen):
     with pytest.warns(UserWarning) as said:
         table = sweep("study.toml", "finished_sweep")
-    assert "state whole_image = false" in str(said[0].message) and table["whole_image"].all()
+    assert (
+        'state split_by = "row", whole_image = false' in str(said[0].message)
+        and table["whole_image"].all()
+    )
     kept = Path("finished_sweep/study.earlier-1.csv").read_bytes()
     assert kept == (frozen / "finished_sweep/study.csv").read_bytes()
     assert len([*Path("finished_sweep/runs").glob("*.json")]) == 12

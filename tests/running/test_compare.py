@@ -47,9 +47,9 @@ def scripted(monkeypatch, features, capsys):
         ((-0.05, -0.05), "Use BCE. It is ahead in task accuracy and concept ROC-AUC."),
         ((0.05, -0.05), "It is a trade. CPO is ahead in task accuracy, and BCE in concept ROC-AUC"),
         ((0, 0), "Either loss will do."),
-        ((0.02, 0, 0.03), "Neither loss is shown to be better. More seeds may tell about task"),
-        ((0.02, 0, 0, 0.06), "better. The test split, of 1,800 images, is too small to tell"),
-        ((0, 0, 0, 0, 40), "better. The test split, of 40 images, is too small to tell"),
+        ((0.02, 0, 0.03), "keep to CPO, the default. More seeds may tell about task"),
+        ((0.02, 0, 0, 0.06), "default. The test split, of 1,800 images, is too small to tell"),
+        ((0, 0, 0, 0, 40), "default. The test split, of 40 images, is too small to tell"),
     ],
 )
 def test_the_verdict_follows_from_the_intervals(scripted, leads, verdict):

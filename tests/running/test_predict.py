@@ -113,7 +113,7 @@ def test_bad_input_is_named_and_nothing_is_written(files, arguments, message, ca
         == 1
     )
     assert message in capsys.readouterr().err.splitlines()[-1]
-    assert not Path("out").exists()
+    assert not [*Path("out").glob("[!.]*")]
 
 
 def test_earlier_predictions_are_kept(files):
@@ -236,8 +236,8 @@ def test_text_stays_text_in_the_table(birds):
     save_model(build_model(Architecture("cbm", ("=a()", "class"), ("@x", "+y"))), "run")
     shutil.copy(save_images(birds.inputs[:1], "new").paths[0], "=cmd().png")
     assert main(["predict", "run", "=cmd().png", "--out", "out"]) == 0
-    header, row = csv.reader(Path("out/predictions.csv").read_text().splitlines())
-    assert header == ["image", "class", "probability", "'=a()", "class"]
+    header, row = csv.reader(Path("out/predictions.csv").read_text("utf-8-sig").splitlines())
+    assert header == ["image", "class", "probability", "'=a()", "concept: class"]
     assert row[0] == "'=cmd().png" and row[1] in ("'@x", "'+y")
 
 
@@ -270,7 +270,7 @@ def test_a_saved_model_knows_its_training_images_in_another_order_and_place(back
         evaluate(model, data)
     Path("images").rename("moved")
     moved = table.assign(image=table["image"].str.replace("images", "moved"))
-    again = load_table(moved.sort_values("image"))
+    again = load_table(moved.sort_values("image"), split_by="row")
     trained, tested = ({p.name for p in s.inputs.paths} for s in (data.train, again.test))
     assert trained & tested
     with pytest.warns(UserWarning, match=f"trained on {len(trained & tested)} of these 6 images"):

@@ -114,9 +114,9 @@ def test_classes_are_merged_with_a_notice_and_thousands_are_not():
     assert names == ("1", "2", "10", "1,000", "1.000")
 
 
-def test_an_encoding_is_assumed_with_a_notice_or_given():
+def test_an_encoding_is_never_guessed():
     frame(**{"class": ["乌鸦", "燕子"] * 3}).to_csv("labels.csv", index=False, encoding="gbk")
-    with pytest.warns(Notice, match="Windows-1252 is assumed.*--encoding"):
+    with pytest.raises(InputError, match="Give its --encoding"):
         read_table("labels.csv")
     assert read_table("labels.csv", encoding="gbk").class_names == ("乌鸦", "燕子")
     for wrong in ("utf-8", "gkb"):

@@ -7,7 +7,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial._support.errors import notice
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.arrays import NO_VALUE
 from cpo_tutorial.data.tables.cells import PLACES, Cells, Values, check_limit
@@ -30,7 +29,7 @@ def read_answers(
     concepts, concept_names = _numbered(cells, roles.get("concept"))
     raters, rater_names = _numbered(cells, roles.get("rater"))
     rows = pd.DataFrame({"image": images, "concept": concepts, "rater": raters})
-    _check_repeats(cells, roles, rows)
+    _check_repeats(cells, roles, rows, rater_names)
     if "concept" in roles:
         parts = _long_parts(cells, roles["concept"], rows, concept_names, how)
         texts = [Values(cells.take(at, {n: roles["label"]}), n) for n, at in parts.items()]
@@ -68,11 +67,21 @@ def _numbered(cells: Cells, name: str | None) -> tuple[list[int], list[str]]:
     return column.places(column.spellings), [*column.spellings.values()]
 
 
-def _check_repeats(cells: Cells, roles: dict[str, str], rows: pd.DataFrame) -> None:
+def _check_repeats(
+    cells: Cells, roles: dict[str, str], rows: pd.DataFrame, raters: list[str]
+) -> None:
+    """A rater has one voice. With no names, repeats count only if they can be other people's."""
     if not (repeated := rows.duplicated()).any():
         return
-    again = int(repeated.argmax())
+    named = repeated & rows["rater"].isin([n for n, name in enumerate(raters) if name])
+    again = int((named if named.any() else repeated).argmax())
     first = cells.rows[int((rows == rows.iloc[again]).all(axis=1).argmax())]
+    if named.any():
+        rater = raters[rows["rater"].iloc[again]]
+        problem = f"{rater!r} answered this in row {first} too. Keep one answer of each rater."
+        if "concept" not in roles:
+            problem += " If each row is one answer, name its columns 'concept' and 'label'."
+        raise cells.fault(again, roles["rater"], problem)
     if "concept" not in roles:
         raise cells.fault(
             again,
@@ -81,9 +90,15 @@ def _check_repeats(cells: Cells, roles: dict[str, str], rows: pd.DataFrame) -> N
             "row for it, or one for each rater, with --rater-column. If each row is one answer, "
             "name its columns 'concept' and 'label'.",
         )
-    if "rater" in roles:
-        where = f"{repeated.sum():,}, such as rows {first} and {cells.rows[again]}"
-        notice(f"Answers that one rater gave again to the same label all count: {where}.")
+    said = {role: _numbered(cells, roles.get(role))[0] for role in ("label", "certainty", "split")}
+    alike = rows.assign(**said).value_counts()
+    if len(alike) == (~repeated).sum() or np.gcd.reduce(alike.to_numpy()) > 1:
+        raise cells.fault(
+            again,
+            roles["label"],
+            f"row {first} answers this too, and the repeats look like copies, as in a table that "
+            "was exported twice. Remove them or, if they are other people's, add a rater column.",
+        )
 
 
 def _long_parts(
@@ -91,11 +106,18 @@ def _long_parts(
 ) -> dict[str, np.ndarray]:
     """The rows of each concept, in the order in which the concepts first appear."""
     check_limit("columns", len(names))
+    taken = how.image_column, how.class_column, how.split_column or "split", how.group_column
     ignored, found = {*map(key, how.ignore_columns)}, rows.groupby("concept").indices
     parts = {names[number]: np.asarray(found[number]) for number in rows["concept"].unique()}
     if "" in parts:
         raise cells.fault(parts[""][0], column, "there is no concept. Fill it in, or delete it.")
-    return {name: at for name, at in parts.items() if key(name) not in ignored}
+    parts = {name: at for name, at in parts.items() if key(name) not in ignored}
+    for name, at in parts.items():
+        if key(name) in map(key, filter(None, taken)):
+            raise cells.fault(
+                at[0], column, f"{name!r} is a column's name too. Rename the concept."
+            )
+    return parts
 
 
 def _side_by_side(

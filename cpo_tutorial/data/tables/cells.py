@@ -147,6 +147,10 @@ def _choose(readings: dict[str, Iterator[Row]], needed: Sequence[str]) -> Iterat
     widest = max(chain([[]], *heads.values()), key=lambda row: sum(map(bool, row)))
     if not any(widest):
         raise faults[0] if faults else InputError("The table is empty.")
+    if any(
+        _is_header(" ".join(row).split(), needed) for row in chain(*heads.values()) if len(row) == 1
+    ):
+        raise InputError("Its columns are separated by spaces. Use commas, semicolons or tabs.")
     flags = " and ".join(["--image-column", "--class-column"][: len(needed)])
     raise InputError(
         f"None of the first {HEADER_WITHIN} rows names {' and '.join(map(repr, needed))}. "

@@ -11,15 +11,18 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.arrays import NO_VALUE
-from cpo_tutorial.data.tables.cells import Values
+from cpo_tutorial.data.tables.cells import PLACES, Values, check_limit
 from cpo_tutorial.data.tables.options import MEANINGS, TableOptions
-from cpo_tutorial.data.tables.text import key
+from cpo_tutorial.data.tables.text import key, tidy, whole
 
 UNKNOWN = {*NO_VALUE, "unknown"}
 YES_NO = {"yes": 1, "no": 0, "true": 1, "false": 0, "y": 1, "n": 0, "t": 1, "f": 0}
 TICKS = {"x", "✓", "✔", "✔\ufe0f", "√", "☑", "✅"}
 MAX_WORDS, MAX_WORD_LENGTH = 50, 40
 NOT_A_CONCEPT = re.compile(r"(.*[ _.-])?(id|notes?|comments?|remarks?)")
+NAMES_AN_ID = re.compile(
+    r"(.*[ _.-])?id|(patient|subject|participant|person|lesion|case|study)(id)?"
+)
 SHEET_ERROR = re.compile(r"#.*[!?]|err:\d+")
 # As JSON, Python and NumPy write one. An interval, such as (0, 5], is none.
 LIST = re.compile(r"""(?=.*(,|['"] ['"]))(\[.*\]|\{.*\}|\(['"].*\))""")
@@ -53,7 +56,7 @@ def read_columns(
     texts: list[Values], how: TableOptions, notes: list[str], long: bool
 ) -> list[ConceptColumn]:
     """The columns that hold a known label. It adds to ``notes``."""
-    columns, binary = [], []
+    columns, binary, places = [], [], 0
     groups: dict[str, str] = {}
     seen: dict[str, str] = {}
     for text in texts:
@@ -63,6 +66,7 @@ def read_columns(
         group, *value = (part.strip() for part in text.name.split("::", 1))
         name = "::".join([groups.setdefault(key(group), group), *value])
         columns.append(column := _read_column(text, name, how))
+        check_limit(PLACES, places := places + column.labels.numel())
         for concept in column.concept_names:
             if (other := seen.setdefault(key(concept), text.name)) != text.name:
                 raise InputError(f"{other!r} and {text.name!r} both give {concept!r}. Keep one.")
@@ -76,7 +80,9 @@ def read_columns(
             binary.append(text)
     if not columns:
         raise InputError("No column holds concepts. Add some, with 1 for yes and 0 for no.")
-    if how.minus_one_means is None and (minus := _count_minus_ones(binary, how, long)):
+    if (how.minus_one_means, how.zero_means) == (None, "no") and (
+        minus := _count_minus_ones(binary, how, long)
+    ):
         notes.append(f"-1 is read as no, in {minus} of the columns.")
     return columns
 
@@ -89,10 +95,13 @@ def _read_column(text: Values, name: str, how: TableOptions) -> ConceptColumn:
     if all(n in (-1, 0, 1) or (how.soft_labels and n and 0 < n < 1) for n in numbers.values()):
         minus = MEANINGS[how.minus_one_means or "no"]
         label = {v: minus if numbers[v] == -1 else float(numbers[v] or 0) for v in known}
+        label |= {v: MEANINGS[how.zero_means] for v in known if numbers[v] == 0 and v not in YES_NO}
         written = {0.0: "" if ticks else "0", 1.0: "1"} | {label[v]: known[v] for v in known}
         labels = torch.tensor(text.read(dict.fromkeys(UNKNOWN, math.nan) | {"": blank} | label))
         return ConceptColumn(text.name, name, labels[:, None], (written[0], written[1]), False)
+    check_letter_case(text)
     _check_words(text, numbers, how)
+    check_limit(PLACES, len(text.cells.rows) * len(known))
     unknown = [*sorted(UNKNOWN - {""}), ""]
     meanings = torch.cat([torch.eye(len(known)), torch.full((len(unknown), len(known)), math.nan)])
     meanings[-1] = blank
@@ -123,7 +132,7 @@ def _count_minus_ones(texts: list[Values], how: TableOptions, long: bool) -> int
                 value,
                 "-1 could mean 'no' or 'uncertain', since the table has another way to say no. "
                 "Say which with --minus-one-means and --blank-means, or write 0 for no and leave "
-                "the unknown ones blank.",
+                "the unknown ones blank. If 0 means unsure, add --zero-means unknown.",
             )
     return len(minus)
 
@@ -133,11 +142,34 @@ def several_answers(values: Collection[str]) -> str | None:
     for value in values:
         listed, joined = (
             [part.strip() in values for part in re.split(marks, value)]
-            for marks in (r"[;|]|,(?!\d)", r"[,;|/+&]| and ")
+            for marks in (r"[;|#]|,(?!\d)", r"[,;|/+&#]| and ")
         )
         if LIST.fullmatch(value) or (listed[1:] and any(listed)) or (joined[1:] and all(joined)):
             return value
     return None
+
+
+def looks_like_ids(text: Values) -> bool:
+    """By the column's name, or by many values that differ only in a number, as P01 and P02 do."""
+    values = text.counts.keys() - UNKNOWN
+    stems = {re.sub(r"\d+", "0", value) for value in values}
+    numbered = len(values) > 10 and len(stems) == 1 and re.fullmatch(r"\D+0\w*", min(stems))
+    return bool(numbered or (len(values) > 2 and NAMES_AN_ID.fullmatch(key(text.name))))
+
+
+def check_letter_case(text: Values) -> None:
+    """Jay and jay are one word. A and a, or AaBb and aaBB, may well be two."""
+    for written, value in text.keys.items():
+        spelt, usual = tidy(whole(written)), text.spellings[value]
+        plain = {value, value.upper(), value.title(), value.capitalize()}
+        differs = (
+            spelt != usual and key(spelt) == key(usual) and value not in {*UNKNOWN, *YES_NO, *TICKS}
+        )
+        if differs and (len(value) < 3 or not {spelt, usual} & plain):
+            problem = (
+                f"{spelt!r} and {usual!r} may be one value or two. Spell them alike, or apart."
+            )
+            raise text.fault(value, problem)
 
 
 def _check_words(text: Values, numbers: Numbers, how: TableOptions) -> None:
@@ -155,6 +187,9 @@ def _check_words(text: Values, numbers: Numbers, how: TableOptions) -> None:
     mostly_binary = len(doubtful) > 1 or ("no" in binary and len(odd) < 2)
     outside = [value for value in odd if not 0 < (numbers[value] or 0) < 1]
     many = words > MAX_WORDS or (words > 5 and 2 * words > rows)
+    if rows > words and looks_like_ids(text):
+        keep = f"Add --group-column {name!r}, so that images that share one stay in one split."
+        refuse(odd[0], "is in a column that looks like ids, which repeat.", keep)
     if not outside:
         refuse(odd[0], "is a probability.", "Add --soft-labels to keep it, or round it to 0 or 1.")
     if how.soft_labels and len(outside) < len(odd) / 2:

@@ -2,15 +2,13 @@
 
 import codecs
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
-from cpo_tutorial._support.errors import InputError, notice
+from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.splitting import SPLIT_WORDS
 from cpo_tutorial.data.tables.cells import Cells, Row, check_limit, find_table
 from cpo_tutorial.data.tables.options import TableOptions
@@ -19,6 +17,11 @@ from cpo_tutorial.data.tables.workbooks import read_workbook
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls")
 XLSX_START, OLD_EXCEL_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: TableOptions) -> Cells:
@@ -37,11 +40,9 @@ def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: Tabl
         raise InputError("This is an old or a locked Excel file. Save it as plain .xlsx or CSV.")
     if options.sheet is not None:
         raise InputError("Only a workbook has sheets. Leave the sheet out.")
-    encoding = _encoding(content, options.encoding)
-    if encoding == "cp1252" and not options.encoding:
-        notice(f"{source.name} is not UTF-8, so Windows-1252 is assumed. If not, give --encoding.")
-    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-    readings = {mark: _text_rows(content, encoding, mark) for mark in ",;\t"}
+    text = _decoded(content, options.encoding)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    readings = {mark: _text_rows(text, mark) for mark in ",;\t"}
     return find_table(readings, needed, ragged=False)
 
 
@@ -83,25 +84,20 @@ def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> 
     return whole
 
 
-def _encoding(content: bytes, stated: str | None) -> str:
-    if stated:
-        encodings = ["utf-8-sig" if key(stated) in ("utf-8", "utf8") else stated]
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        with suppress(UnicodeError, LookupError):
-            content.decode(encoding)
-            return encoding
-    tried = repr(stated) if stated else "UTF-8, UTF-16 or Windows-1252"
-    raise InputError(f"It is not text in {tried}. Give its --encoding, or save it as UTF-8 CSV.")
+def _decoded(content: bytes, stated: str | None) -> str:
+    marked = (name for mark, name in BYTE_ORDER_MARKS.items() if content.startswith(mark))
+    encoding = next(marked, stated or "utf-8")
+    try:
+        return content.decode(encoding).removesuffix("\x1a")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"It is not text in {encoding!r}. Give its --encoding, or save it as UTF-8 CSV. "
+            "A table from Excel on a Western computer most likely needs --encoding cp1252."
+        ) from error
 
 
-def _text_rows(content: bytes, encoding: str, separator: str) -> Iterator[Row]:
-    lines = io.TextIOWrapper(io.BytesIO(content.removesuffix(b"\x1a")), encoding, newline="")
+def _text_rows(text: str, separator: str) -> Iterator[Row]:
+    lines = (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 1
     try:

@@ -4,6 +4,7 @@
 from functools import cache
 from os.path import exists, isdir, isfile, realpath  # Path's raise for a name that is too long.
 from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
 from PIL import Image
 
@@ -14,8 +15,8 @@ from cpo_tutorial.data.tables.text import key
 LISTED = 20
 
 
-def find_images(cells: Cells, column: str, folder: Path) -> list[Path]:
-    """Each row's file, by its real path.
+def find_images(cells: Cells, column: str, folder: Path, strict: bool = True) -> list[Path]:
+    """Each row's file, by its real path. Unless ``strict``, a missing one keeps its own.
 
     Where there is no exact match, letter case is set aside as on Windows, and then the extension.
     """
@@ -33,7 +34,7 @@ def find_images(cells: Cells, column: str, folder: Path) -> list[Path]:
     def below(start: Path, parts: tuple[str, ...]) -> Path | None:
         for part in parts:
             matches = [start / part] if exists(start / part) else listing(start).get(key(part), [])
-            if len(matches) > 1 and key(matches[0].name) != key(part):
+            if strict and len(matches) > 1 and key(matches[0].name) != key(part):
                 names = " and ".join(sorted(path.name for path in matches))
                 raise InputError(f"{part!r} has no extension, and could be {names}. Add it.")
             if len(matches) != 1:
@@ -50,11 +51,15 @@ def find_images(cells: Cells, column: str, folder: Path) -> list[Path]:
         return next(filter(None, (below(folder, written.parts[n:]) for n in starts)), None)
 
     texts = cells.columns[column]
-    found = {text: Path(realpath(path)) for text in set(texts) if (path := find(text))}
-    if missing := [text for text in dict.fromkeys(texts) if text not in found]:
+    found = {
+        text: Path(realpath(path))
+        for text in set(texts)
+        if (path := find(text) or find(unquote(text)))
+    }
+    if strict and (missing := [text for text in dict.fromkeys(texts) if text not in found]):
         names = ", ".join(repr(text[:200]) for text in missing[:LISTED])
         count = f"{len(missing):,} of {len(missing) + len(found):,} are missing"
         remedy = "Mend the path, delete the row, or give the images' folder with --root."
         problem = f"there is no file {names} in {folder} ({count}). {remedy}"
         raise cells.fault(texts.index(missing[0]), column, problem)
-    return [found[text] for text in texts]
+    return [found.get(text, folder / text) for text in texts]

@@ -9,20 +9,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.files import as_path
 from cpo_tutorial.data.arrays import read_features
 from cpo_tutorial.data.dataset import ConceptData, Split, group_of
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.sets import DATA_SETS
-from cpo_tutorial.data.splitting import divide
+from cpo_tutorial.data.splitting import divided
 from cpo_tutorial.data.tables.answers import read_answers
 from cpo_tutorial.data.tables.cells import Cells
 from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.formats import SUFFIXES, read_cells
 from cpo_tutorial.data.tables.options import TableOptions, table_options
 from cpo_tutorial.data.tables.paths import find_images
-from cpo_tutorial.data.tables.roles import column_named, find_roles, read_classes, read_splits
+from cpo_tutorial.data.tables.roles import column_named, find_roles, read_classes
+from cpo_tutorial.data.tables.splits import read_groups, read_splits, repeating_ids, splits_in_paths
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +36,8 @@ class LabelTable:
         everything: The rows as one split.
         splits: Each row's ``"train"``, ``"val"`` or ``"test"``, if the table says.
         notes: What was left out or assumed.
+        groups: Each row's value in the group column, if there is one.
+        loose_ids: A column that was left out, and whose ids tie images together.
     """
 
     name: str
@@ -47,6 +50,8 @@ class LabelTable:
     class_names: tuple[str, ...]
     splits: list[str] | None
     notes: list[str]
+    groups: list[str] | None = None
+    loose_ids: str = ""
 
     def __repr__(self) -> str:
         groups, labels = {*map(group_of, self.concept_names)}, self.everything.concepts
@@ -83,15 +88,34 @@ def load_table(
     """
     options = asdict(table_options(**options))
     table = read_table(source, root=root, **options)
-    names = table.concept_names, table.class_names
-    splits = divide(table.everything, table.splits, table.class_names, table.cells.rows)
-    data = ConceptData(table.name, *splits, *names, loaded_with=tuple(options.items()))
+    drawn = [name for name in ("val", "test") if name not in (table.splits or ())]
+    if table.loose_ids and options["split_by"] != "row":
+        _check_loose_ids(table, bool(drawn))
+    data = divided(
+        *(table.name, table.everything, table.splits, table.cells.rows, table.groups),
+        split_by=options["split_by"],
+        concept_names=table.concept_names,
+        class_names=table.class_names,
+        loaded_with=tuple(options.items()),
+    )
     if report:
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
-        drawn = [name for name in ("val", "test") if name not in (table.splits or ())]
         how = f" ({' and '.join(drawn)} drawn at random from each class)" if drawn else ""
         print(f"{table}\nSplits: {', '.join(sizes)}{how}")
     return data
+
+
+def _check_loose_ids(table: LabelTable, will_draw: bool) -> None:
+    name = table.loose_ids
+    splits = pd.Series(table.splits or "train", range(len(table.cells.rows)))
+    if will_draw and "test" not in (table.splits or ()):
+        raise InputError(
+            f"{table.name}: several images share each {name!r}, and a drawn split would test on "
+            f"what was trained on. Add --group-column {name!r} or, if they do not belong "
+            "together, delete the column."
+        )
+    if will_draw or splits.groupby(table.cells.columns[name]).nunique().max() > 1:
+        notice(f"Images that share a {name!r} may lie in different splits. See --group-column.")
 
 
 def read_table(
@@ -122,11 +146,21 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
     roles, others = find_roles(cells, how, repeats=len(first) < len(images))
     classes, class_names = read_classes(cells, roles["class"])
     splits = read_splits(cells, roles["split"], how.split_names) if "split" in roles else None
+    if splits is None and how.split_by != "row":
+        splits = splits_in_paths(cells, image_column)
+    groups = read_groups(cells, roles["group"]) if "group" in roles else None
+    loose = "" if groups else repeating_ids(cells, roles, others, images, classes)
     columns, answers = read_answers(cells, roles, others, images, how)
     if answers:
-        _check_one_each(cells, roles, first[images], {"class": classes.tolist(), "split": splits})
+        _check_one_each(
+            cells,
+            roles,
+            first[images],
+            {"class": classes.tolist(), "split": splits, "group": groups},
+        )
         classes, splits = classes[first], splits and [splits[row] for row in first]
-        kept = [roles[role] for role in ("image", "class", "split") if role in roles]
+        groups = groups and [groups[row] for row in first]
+        kept = [*filter(None, (*map(roles.get, ("image", "class", "split", "group")), loose))]
         cells = cells.take(first, {name: name for name in kept})
 
     files = ImageFiles(tuple(paths[row] for row in first if paths))
@@ -140,7 +174,18 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
     names = tuple(concept for column in columns for concept in column.concept_names)
     notes = cells.notes + _oddities(columns, classes, class_names, how)
     return LabelTable(
-        name, cells, image_column, columns, found, everything, names, class_names, splits, notes
+        name,
+        cells,
+        image_column,
+        columns,
+        found,
+        everything,
+        names,
+        class_names,
+        splits,
+        notes,
+        groups,
+        loose,
     )
 
 

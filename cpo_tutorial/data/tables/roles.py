@@ -1,4 +1,4 @@
-"""What each column of a table is for, and the two that are no concepts: the class and the split."""
+"""What each column of a table is for, and the classes."""
 
 import re
 
@@ -6,19 +6,32 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_name, notice
-from cpo_tutorial.data.arrays import NO_VALUE
 from cpo_tutorial.data.splitting import SPLIT_WORDS
 from cpo_tutorial.data.tables.cells import Cells, Values
-from cpo_tutorial.data.tables.concepts import SHEET_ERROR, UNKNOWN, YES_NO, several_answers
+from cpo_tutorial.data.tables.concepts import (
+    SHEET_ERROR,
+    UNKNOWN,
+    YES_NO,
+    check_letter_case,
+    several_answers,
+)
 from cpo_tutorial.data.tables.options import TableOptions
 from cpo_tutorial.data.tables.text import key, tidy, whole
 
 UNNAMED = re.compile(r"column \d+|unnamed: \d+(\.\d+)?")
-MARKS_A_SPLIT = re.compile(r"is[ _]?(train(ing)?|test|val(idation)?)([ _]ima?ge?)?")
+MARKS_A_SPLIT = re.compile(
+    r"((is|in|for)[ _-]?)?(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval|h[eo]ld[ _-]?out)"
+    r"([ _-]?(ima?ge?|set|split))?"
+)
+HELD_OUT = re.compile(r"h[eo]ld[ _-]?out|eval(uation)?|unseen")
+ONE_RATERS = re.compile(
+    r"(.*?)[ _.:-]*\b(?:r|rater|worker|annotator|labell?er|reader|grader)"
+    r"[ _-]?(?:\d+|(?<=[ _-])[a-z])\b[ _.:-]*(.*)"
+)
 LOOKS_LIKE = {
     "rater": re.compile(r"(rater|worker|annotator|labell?er|reader|grader|reviewer)[ _-]?\w*"),
     "certainty": re.compile(r"(\w+[ _-])?(certainty|confidence)[ _-]?\w*"),
-    "split": re.compile(r"partition|fold|is_valid|(\w+[ _-])?split([ _-]\w+)?"),
+    "split": re.compile(r"partition|fold|(\w+[ _-])?split([ _-]\w+)?"),
 }
 
 
@@ -32,20 +45,22 @@ def find_roles(cells: Cells, how: TableOptions, repeats: bool) -> tuple[dict[str
     """The column that has each role, and the columns that are left.
 
     Args:
-        repeats: Whether an image has several rows. If none has, ``rater`` and ``certainty``
-            are concepts, as they were before there were long tables.
+        repeats: Whether an image has several rows.
     """
-    stated = {role: getattr(how, f"{role}_column") for role in ("image", "class", *LOOKS_LIKE)}
+    stated = {
+        role: getattr(how, f"{role}_column") for role in ("image", "class", "group", *LOOKS_LIKE)
+    }
     roles = {role: column_named(cells, name) for role, name in stated.items() if name}
     taken = [*roles.values(), *_left_out(cells, how)]
     free = {key(name): name for name in cells.columns if name not in taken}
     long = _is_long(cells, free, repeats)
-    usual = {"split": True, "concept": long, "label": long}
-    for role, applies in (dict.fromkeys(LOOKS_LIKE, long or repeats) | usual).items():
-        if applies and role in free and role not in roles:
+    for role in (*LOOKS_LIKE, *("concept", "label") * long):
+        if role in free and role not in roles:
             roles[role] = free.pop(role)
     for name in free.values():
         _check_for_a_role(Values(cells, name), roles)
+    if not long:
+        _check_for_raters_columns([*free.values()])
     if how.split_names and "split" not in roles:
         raise InputError("The splits have names, and no column. Give it with --split-column.")
     return roles, [*free.values()]
@@ -80,16 +95,39 @@ def _is_long(cells: Cells, free: dict[str, str], repeats: bool) -> bool:
 def _check_for_a_role(column: Values, roles: dict[str, str]) -> None:
     """A column that has no role, and looks as if it should."""
     name, words = column.name, column.counts.keys() - UNKNOWN
-    splits = {SPLIT_WORDS.get(word) for word in words}
-    if len(splits - {None}) > 1 or splits == {"train"} or MARKS_A_SPLIT.fullmatch(key(name)):
+    splits = {"held" if HELD_OUT.fullmatch(word) else SPLIT_WORDS.get(word) for word in words}
+    # A train beside other vehicles is a concept.
+    named_so = "train" in splits and key(name) in (
+        "set",
+        "subset",
+        "part",
+        "phase",
+        "usage",
+        "data",
+    )
+    in_words = len(splits - {None}) > 1 or splits == {"train"} or named_so
+    if in_words or (words and MARKS_A_SPLIT.fullmatch(key(name))):
         raise InputError(
             f"The column {name!r} looks like splits, and its test rows could be trained on. "
-            f"Add --split-column {name!r} or, if it is not the split, --ignore-columns {name!r}."
+            f"Add --split-column {name!r} or, if it is not the split, rename it or add "
+            f"--ignore-columns {name!r}."
         )
     for role, pattern in LOOKS_LIKE.items():
         if words and role not in roles and pattern.fullmatch(key(name)):
             use = "not used" if "concept" in roles else "read as concepts"
             notice(f"{name!r} is {use}. If it gives the {role}, add --{role}-column {name!r}.")
+
+
+def _check_for_raters_columns(names: list[str]) -> None:
+    seen: dict[tuple[str, ...], str] = {}
+    for name in names:
+        found = ONE_RATERS.fullmatch(key(name).replace("_", " "))
+        if found and (other := seen.setdefault(found.groups(), name)) != name:
+            raise InputError(
+                f"{other!r} and {name!r} look like two raters' answers to one concept. Write a "
+                "long table, with the columns image, class, rater, concept and label. If they are "
+                "two concepts, rename them."
+            )
 
 
 def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
@@ -98,30 +136,22 @@ def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
     thousands = {text for text in written if text.endswith(".000") and text[:-4] in written}
     column = Values(cells, name, lambda text: text if text in thousands else whole(text))
     spellings = column.spellings
+    unlabelled = spellings.keys() != {"-1", "1"} and "-2" not in spellings
     for value in column.counts:
-        if value in NO_VALUE or SHEET_ERROR.fullmatch(value):
+        if not value:
             raise column.fault(value, "there is no class. Fill it in, or delete the row.")
+        if value in UNKNOWN or SHEET_ERROR.fullmatch(value) or (value == "-1" and unlabelled):
+            problem = f"there is no class, if {spellings[value]!r} means what it usually does."
+            raise column.fault(value, f"{problem} Delete the row or, if it is one, rename it.")
     if several := several_answers(column.counts):
         remedy = "Keep one or, if it is one, name it without the separator."
         raise column.fault(several, f"{spellings[several]!r} is several classes. {remedy}")
     if len(spellings) < 2:
         raise cells.fault(0, name, "every row has this class. A model needs two or more.")
+    check_letter_case(column)
     spelt = {tidy(whole(text)) for text in written - thousands}
     if merged := sorted(spelt - {*spellings.values()}):
         example = f"{merged[0]!r} is read as {spellings[key(merged[0])]!r}"
         notice(f"Classes that differ in letter case alone are merged: {example}.")
     order = sorted(spellings, key=lambda v: (not v.isdecimal(), len(v) * v.isdecimal(), v))
     return torch.tensor(column.places(order)), tuple(spellings[value] for value in order)
-
-
-def read_splits(cells: Cells, name: str, split_names: tuple[str, ...]) -> list[str] | None:
-    meant = ("train", "val", "test") if len(split_names) == 3 else ("train", "test")
-    words = SPLIT_WORDS | dict(zip(map(key, map(whole, split_names)), meant, strict=False))
-    column = Values(cells, name, whole)
-    if not any(column.counts):
-        return None
-    for value in column.counts:
-        if value not in words:
-            remedy = "Write train, val or test, or say which is which, as in --split-names 0 1 2."
-            raise column.fault(value, f"{column.spellings[value]!r} is no split. {remedy}")
-    return column.read(words)

@@ -91,8 +91,8 @@ class Report:
 
     @property
     def chance(self) -> float:
-        """The accuracy of always answering the commonest training class."""
-        return share(self.test.classes == self.data.train.classes.mode().values).value
+        """The accuracy of always answering the commonest class."""
+        return int(self.test.classes.bincount().max()) / len(self.test)
 
     @property
     def corrections_fail(self) -> bool:
