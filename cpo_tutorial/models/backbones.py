@@ -69,12 +69,10 @@ class TimmBackbone(Backbone):
     def __init__(self, name: str, image_size: int, output: str, pretrained: bool) -> None:
         super().__init__()
         config = timm_config(name)
+        options: dict[str, Any] = {} if output == "logits" else {"num_classes": 0}
+        if config.fixed_input_size and image_size != config.input_size[-1]:
+            options["img_size"] = image_size = _whole_patches(name, image_size)
         self.image_size, self.output = image_size, output
-        resized = config.fixed_input_size and image_size != config.input_size[-1]
-        options: dict[str, Any] = {"img_size": image_size} if resized else {}
-        options |= {} if output == "logits" else {"num_classes": 0}
-        if resized:
-            _check_size(name, image_size, config.input_size[-1])
         self.network = _create(name, pretrained, **options)
         for statistic in ("mean", "std"):
             values = torch.tensor(getattr(config, statistic)).view(3, 1, 1)
@@ -293,22 +291,18 @@ def _check_resnet(name: str, network: nn.Module) -> None:
         )
 
 
-def _check_size(name: str, size: int, own_size: int) -> None:
-    """A transformer would leave out, in silence, the pixels beyond its last whole patch."""
-    try:
-        with torch.device("meta"):
-            network = _create(name, False, img_size=size)
-            network(torch.zeros(2, 3, size, size))
-    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} cannot take {size} px ({error}). Its own size is {own_size}."
-        ) from error
-    patch = getattr(getattr(network, "patch_embed", None), "patch_size", (1,))[0]
-    if spare := size % patch:
-        raise InputError(
-            f"{name} reads patches of {patch} px, so it would miss the edge of {size}. "
-            f"Use an image_size of {size - spare} or {size - spare + patch}."
-        )
+def _whole_patches(name: str, size: int) -> int:
+    """The size, rounded up. A transformer leaves out the pixels beyond its last whole patch."""
+    with torch.device("meta"):
+        embedding = getattr(_create(name, False), "patch_embed", None)
+        size += -size % getattr(embedding, "patch_size", (1,))[0]
+        try:
+            _create(name, False, img_size=size)(torch.zeros(2, 3, size, size))
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{name} cannot take {size} px ({error}). Leave image_size out."
+            ) from error
+    return size
 
 
 def _create(name: str, pretrained: bool, **options: Any) -> Any:

@@ -75,7 +75,7 @@ def test_bad_input_gets_one_line(arguments, message, capsys):
 
 def test_cpo_on_real_photographs(real_data):
     root = real_data("CUB_200_2011")
-    command = "train --data cub --classes 50 --backbone resnet18.a1_in1k --loss cpo --out out"
+    command = "train --data cub --classes 50 --image-size 112 --out out"
     assert main([*command.split(), "--root", str(root)]) == 0
     scores = metrics("out")
     assert scores["task_accuracy"] >= 0.67

@@ -83,9 +83,11 @@ def test_a_transformer_takes_other_sizes_than_its_own(name, size):
     assert network(torch.zeros(2, 3, size, size, dtype=torch.uint8)).shape == (2, network.width)
 
 
-def test_a_size_that_would_lose_the_edge_is_refused():
-    with pytest.raises(InputError, match="image_size of 98 or 112"):
-        TimmBackbone(FROZEN_BACKBONE, 100, "pooled", pretrained=False)
+def test_a_size_between_whole_patches_loses_no_edge():
+    network = TimmBackbone(FROZEN_BACKBONE, 64, "pooled", pretrained=True).eval()
+    images = torch.zeros(2, 3, 64, 64, dtype=torch.uint8)
+    images[1, :, :, -2:] = 255
+    assert not torch.allclose(*network(images), atol=0.01)
 
 
 def test_a_fine_tuned_cem_reads_features_unless_the_classifier_is_imagenets():

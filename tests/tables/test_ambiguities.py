@@ -158,3 +158,13 @@ def test_a_comparison_prints_where_there_is_no_lambda(monkeypatch):
         "-m cpo_tutorial compare --classes 2 --epochs 1 --seeds 2 --concept-weights 1 --out out"
     )
     assert b"Each seed chose" in subprocess.check_output([sys.executable, *command.split()])
+
+
+@pytest.mark.parametrize("spelt", ["hat.", "ｈａｔ"])
+def test_a_concept_that_is_typed_another_way_is_the_same_concept(table, spelt):
+    answers = long(table)
+    answers.loc[0, "concept"] = spelt
+    assert read_table(pd.concat([answers, long(table).assign(concept="b")])).concept_names == (
+        "hat",
+        "b",
+    )

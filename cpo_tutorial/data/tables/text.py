@@ -9,6 +9,8 @@ import pandas as pd
 # Where a spreadsheet would see a formula begin, whichever separator it splits at.
 _CELL_START, _FORMULA = r"(^|[;\t\r\n])", r'(?=[ "]*[=+\-@])'
 _INVISIBLE = re.compile("[\0\u00ad\u200b\ufeff]")
+_FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
+_WIDE_LETTERS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
 def as_text(value: Any) -> str:
@@ -24,8 +26,8 @@ def tidy(text: str) -> str:
 
 
 def key(text: str) -> str:
-    """What is left of a name or value when spaces and letter case are set aside."""
-    return tidy(text).casefold()
+    """What is left of a name or value without spaces, letter case and width, or a full stop."""
+    return _FULL_STOP.sub("", tidy(text).translate(_WIDE_LETTERS).casefold())
 
 
 def whole(text: str) -> str:
