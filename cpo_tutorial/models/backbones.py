@@ -293,9 +293,11 @@ def _check_resnet(name: str, network: nn.Module) -> None:
 
 def _whole_patches(name: str, size: int) -> int:
     """The size, rounded up. A transformer leaves out the pixels beyond its last whole patch."""
+    from timm.layers import to_2tuple
+
     with torch.device("meta"):
         embedding = getattr(_create(name, False), "patch_embed", None)
-        size += -size % getattr(embedding, "patch_size", (1,))[0]
+        size += -size % to_2tuple(getattr(embedding, "patch_size", 1))[0]
         try:
             _create(name, False, img_size=size)(torch.zeros(2, 3, size, size))
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:

@@ -61,7 +61,10 @@ def compare_losses(
                 f"{out} holds a comparison.html that is not ours. Choose another --out."
             )
         chosen, prepared = settle(data, settings | {"loss": "cpo"}, root, download, progress)
-        settings |= {name: getattr(chosen, name) for name in ("data", "backbone", "image_size")}
+        settings |= {
+            name: getattr(chosen, name)
+            for name in ("data", "backbone", "image_size", "whole_image")
+        }
         arms = [{"loss": loss, "concept_weight": each} for loss in grids for each in grids[loss]]
         wanted = [settings | a | {"seed": s} for s in range(seeds) for a in [*arms, NO_CONCEPTS]]
         plans = [Plan(make_settings(**values).method, values, [], {}) for values in wanted]

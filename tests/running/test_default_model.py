@@ -76,7 +76,12 @@ def test_photographs_get_dinov2_and_fine_tuning_a_resnet():
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [(FROZEN_BACKBONE, 70), ("test_vit", 48), ("swin_tiny_patch4_window7_224", 96)],
+    [
+        (FROZEN_BACKBONE, 70),
+        ("test_vit", 48),
+        ("xcit_nano_12_p16_224", 50),
+        ("swin_tiny_patch4_window7_224", 96),
+    ],
 )
 def test_a_transformer_takes_other_sizes_than_its_own(name, size):
     network = TimmBackbone(name, size, "pooled", pretrained=False)
