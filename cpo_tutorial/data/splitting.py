@@ -87,13 +87,14 @@ def _check_groups(groups: Sequence[Any], splits: np.ndarray, split_by: str) -> N
 def _units(everything: Split, groups: Sequence[Any] | None) -> np.ndarray:
     """For each row, a name that it shares with its copies and its group, and theirs in turn."""
     inputs, copies = everything.inputs, everything.hashes()
+    # Features differ between backbones and machines, so a table's names for its images go first.
+    named = isinstance(inputs, Tensor) and getattr(everything.ids, "dtype", None) == np.dtype("O")
+    owners = [*np.array(everything.ids)] if named else copies
     if isinstance(inputs, Tensor) and inputs.shape[1] < TELLING_WIDTH and not inputs.frac().any():
-        rows = pd.Series(
-            map(digest, copies, everything.concepts.tolist(), everything.classes.tolist())
-        )
-        named = everything.ids is not None and everything.ids.dtype == object
-        copies = [*(everything.ids if named else rows + rows.groupby(rows).cumcount().astype(str))]  # type: ignore[misc]
-    owners = copies if groups is None else [f"group {each}" for each in groups]
+        labels = everything.concepts.tolist(), everything.classes.tolist()
+        rows = pd.Series(map(digest, copies, *labels))
+        owners = copies = owners if named else [*(rows + rows.groupby(rows).cumcount().astype(str))]
+    owners = owners if groups is None else [f"group {each}" for each in groups]
     codes, names = pd.factorize(np.array([*copies, *owners], dtype=object))
     links = coo_array((np.ones(len(copies)), np.split(codes, 2)), (len(names),) * 2)
     unit = connected_components(links, directed=False)[1][codes[: len(copies)]]

@@ -104,7 +104,7 @@ def test_the_headline_numbers_are_the_recorded_ones(page):
 
 def default_rows():
     runs = recorded.read_results(recorded.FOLDER / "default_model.csv")
-    scores = ["concept_auc", "concept_calibration", "class_calibration"]
+    scores = ["concept_auc", "corrected_accuracy", "concept_calibration", "class_calibration"]
     for (data, method), part in runs.groupby(["data", "method"], sort=False):
         accuracy = part["task_accuracy"]
         spread = f" ({accuracy.min():.3f} to {accuracy.max():.3f})" * (len(part) > 1)

@@ -54,8 +54,9 @@ def test_the_features_scale_makes_no_difference(features, shift, scale):
         torch.cat([getattr(s, part) for s in features.splits.values()])
         for part in ("inputs", "concepts", "classes")
     ]
+    splits = [name for name, split in features.splits.items() for _ in range(len(split))]
     plain, scaled = (
-        run(from_arrays(inputs, *rows[1:]), epochs=20).metrics
+        run(from_arrays(inputs, *rows[1:], splits=splits), epochs=20).metrics
         for inputs in (rows[0], shift + scale * rows[0])
     )
     assert scaled["concept_auc"] == pytest.approx(plain["concept_auc"], abs=0.002)

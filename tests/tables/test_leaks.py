@@ -120,3 +120,12 @@ def test_folders_that_name_the_splits_are_the_splits(table):
     table.loc[20, "image"] = "20.png"
     with pytest.raises(InputError, match=r"Row 22.*Add a split column"):
         load_table(table)
+
+
+def test_a_table_keeps_its_split_with_other_features_and_their_copies_stay_together(table):
+    tested = []
+    for seed in range(2):
+        np.save("features.npy", np.random.default_rng(seed).normal(size=(30, 4)).repeat(2, 0))
+        tested.append([*load_table(table, features="features.npy").test.ids])
+    assert tested[0] == tested[1]
+    assert 2 * len({int(name[:-4]) // 2 for name in tested[0]}) == len(tested[0])
