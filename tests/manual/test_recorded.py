@@ -109,7 +109,8 @@ def default_rows():
         accuracy = part["task_accuracy"]
         spread = f" ({accuracy.min():.3f} to {accuracy.max():.3f})" * (len(part) > 1)
         rest = [f"{value:.3f}".replace("nan", "–") for value in part[scores].mean()]
-        yield "| " + " | ".join([data, method, f"{accuracy.mean():.3f}{spread}", *rest]) + " |"
+        cells = [f"{data}, {method}", f"{accuracy.mean():.3f}{spread}", *rest[:2]]
+        yield "| " + " | ".join([*cells, ", ".join(rest[2:]).replace("–, –", "–")]) + " |"
 
 
 def test_the_default_models_figures_are_the_recorded_ones():
