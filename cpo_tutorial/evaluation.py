@@ -52,12 +52,16 @@ def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, 
     whole data set, the test split is scored. It warns of images that the model trained on.
     """
     model, split = _paired(model, split)
-    if seen := sum(each in model.trained_on for each in split.hashes()):
+    if seen := seen_in_training(model, split):
         notice(
             f"The model trained on {seen:,} of these {len(split):,} images, which flatters its "
             "scores. Remove the copies, or give them one split."
         )
     return scores(model, split, precision)
+
+
+def seen_in_training(model: ConceptModel, split: Split) -> int:
+    return sum(each in model.trained_on for each in split.hashes())
 
 
 def scores(model: ConceptModel, split: Split, precision: str) -> dict[str, float]:

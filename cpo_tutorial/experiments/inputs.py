@@ -53,18 +53,20 @@ def settle(
             "Give it to the loader or, for a table, edit the table."
         )
     settings = make_settings(loaded, **given)
-    if (kept or {}).get("split_by") == "row" and "split_by" not in settings.given:
-        loaded = loaded.by_row() if loaded and loaded.by_row else loaded
-        loaded = loaded or load_data(replace(settings, split_by="row"), root, download, table)
-    loaded = loaded or load_data(settings, root, download, table)
+    kept = {name: value for name, value in (kept or {}).items() if name not in settings.given}
+    if loaded is None:
+        reading = {name: kept[name] for name in LOADER_SETTINGS if name in kept}
+        loaded = load_data(replace(settings, **reading), root, download, table)
+    elif loaded.by_row and kept.get("split_by") == "row":
+        loaded = loaded.by_row()
     if unused := settings.unused_options():
         notice(f"{unused[0]} has no effect, since the loss {settings.loss!r} has no such option.")
-    settings = _keeping(resolved(settings, loaded), kept or {})
+    settings = _keeping(resolved(settings, loaded), kept)
     return settings, prepare_inputs(loaded, settings, progress)
 
 
 def _keeping(today: Settings, kept: dict[str, Any]) -> Settings:
-    settings = replace(today, **{k: v for k, v in kept.items() if k not in today.given})
+    settings = replace(today, **kept)
     if changed := [n for n in kept if getattr(today, n) != getattr(settings, n)]:
         said = ", ".join(f"{name}={kept[name]!r}" for name in changed)
         notice(f"The run in this folder keeps the defaults that it began with: {said}.")

@@ -24,6 +24,8 @@ from cpo_tutorial.training.checkpoint import Checkpoint
 
 METRICS, SETTINGS, HISTORY = "metrics.json", "settings.json", "history.csv"
 REPORT, SPLITS = "report.html", "splits.csv"
+#: What a finished run is read from.
+RESULT = METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,16 +131,12 @@ def kept_defaults(checkpoint: Checkpoint) -> Values:
 
 def is_finished(checkpoint: Checkpoint) -> bool:
     """A drive that uploads in the background may have kept only some of the result's files."""
-    there = [
-        (checkpoint.folder / name).exists()
-        for name in (METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS)
-    ]
-    return all(there) or (there[0] and not checkpoint.path.exists())
+    there = {name for name in RESULT if (checkpoint.folder / name).exists()}
+    return there == {*RESULT} or (METRICS in there and not checkpoint.path.exists())
 
 
 def check_unused(folder: Path, how_to_replace: str = "") -> None:
-    ours = METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS, REPORT, SPLITS
-    if found := [name for name in ours if (folder / name).exists()]:
+    if found := [name for name in (*RESULT, REPORT, SPLITS) if (folder / name).exists()]:
         otherwise = f", or replace it with {how_to_replace}" if how_to_replace else ""
         raise InputError(
             f"{folder} already holds a result ({found[0]}). Choose another folder{otherwise}."

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from cpo_tutorial._support.pages import render
 from cpo_tutorial.data.dataset import ConceptData, group_numbers
-from cpo_tutorial.evaluation import answers, corrected_in_turn
+from cpo_tutorial.evaluation import answers, corrected_in_turn, seen_in_training
 from cpo_tutorial.experiments.report.baseline import logistic_regression
-from cpo_tutorial.experiments.report.intervals import Estimate, aucs, share
+from cpo_tutorial.experiments.report.intervals import Score, aucs, share
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.calibration import Calibration
@@ -44,6 +44,7 @@ class Report:
         self.before = self.right[test.has_labels]
         self.after = (corrected == test.classes)[test.has_labels]
         self.corrected = share(self.after)
+        self.seen_in_training = seen_in_training(model, test)
         self.has_concepts = bool(self.raw.concept_logits.any())
 
     def page(self, settings: Any) -> bytes:
@@ -55,7 +56,7 @@ class Report:
         return [" ".join(each.split()) for each in text.decode().split("\n¶") if each.strip()]
 
     @cached_property
-    def baseline(self) -> dict[str, Estimate]:
+    def baseline(self) -> dict[str, Score]:
         concept_logits, class_logits = logistic_regression(self.model, self.data)
         right = class_logits.argmax(1) == self.test.classes
         return {"accuracy": share(right), "auc": aucs(concept_logits, self.test.concepts)[0]}
@@ -115,10 +116,6 @@ class Report:
         surest, next_surest = (share((probs.round() != labels)[quarter == n]) for n in (0, 1))
         is_floor = surest.low > 0.02 and surest.value > 0.75 * next_surest.value
         return surest.value if is_floor else 0.0
-
-    @property
-    def seen_in_training(self) -> int:
-        return sum(each in self.model.trained_on for each in self.test.hashes())
 
     @property
     def correction_curve(self) -> pd.DataFrame:

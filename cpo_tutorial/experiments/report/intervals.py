@@ -9,23 +9,23 @@ from torch import Tensor
 Z = 1.96
 
 
-class Estimate(NamedTuple):
+class Score(NamedTuple):
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
 
 
-def share(hits: Tensor) -> Estimate:
-    return _wilson(hits.double().mean().item(), len(hits)) if len(hits) else Estimate()
+def share(hits: Tensor) -> Score:
+    return _wilson(hits.double().mean().item(), len(hits)) if len(hits) else Score()
 
 
-def aucs(scores: Tensor, labels: Tensor) -> tuple[Estimate, list[Estimate]]:
+def aucs(scores: Tensor, labels: Tensor) -> tuple[Score, list[Score]]:
     """The mean ROC-AUC and each concept's, with the variance of DeLong et al. (1988)."""
     found, pulls, counts = [], np.zeros(len(labels)), []
     for score, truth in zip(scores.T.double().numpy(), labels.T.numpy(), strict=True):
         on, off = score[truth == 1], score[truth == 0]
         if not len(on) * len(off):
-            found.append(Estimate())
+            found.append(Score())
             continue
         beats, loses = _outranked(on, off), 1 - _outranked(off, on)
         # How far each image pulls the score. An image pulls all of its concepts at once.
@@ -35,7 +35,7 @@ def aucs(scores: Tensor, labels: Tensor) -> tuple[Estimate, list[Estimate]]:
         counts.append(min(len(on), len(off)))
         found.append(_with_variance(auc, float(pull @ pull), counts[-1]))
     if not counts:
-        return Estimate(), found
+        return Score(), found
     mean = float(np.nanmean([each.value for each in found]))
     return _with_variance(mean, float(pulls @ pulls) / len(counts) ** 2, max(counts)), found
 
@@ -45,14 +45,14 @@ def _outranked(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (others.searchsorted(scores) + others.searchsorted(scores, "right")) / 2 / len(others)
 
 
-def _with_variance(value: float, variance: float, rarer: int) -> Estimate:
+def _with_variance(value: float, variance: float, rarer: int) -> Score:
     """As a share of so many trials as would have that variance. With none, of the rarer label."""
     return _wilson(
         value, value * (1 - value) / variance if variance > 1e-12 and rarer >= 10 else rarer
     )
 
 
-def _wilson(value: float, count: float) -> Estimate:
+def _wilson(value: float, count: float) -> Score:
     middle = (value + Z**2 / (2 * count)) / (1 + Z**2 / count)
     reach = Z * math.sqrt(value * (1 - value) / count + (Z / count) ** 2 / 4) / (1 + Z**2 / count)
-    return Estimate(float(value), max(middle - reach, 0), min(middle + reach, 1))
+    return Score(float(value), max(middle - reach, 0), min(middle + reach, 1))
