@@ -75,12 +75,16 @@ def test_bad_input_gets_one_line(arguments, message, capsys):
 
 def test_cpo_on_real_photographs(real_data):
     root = real_data("CUB_200_2011")
-    command = "train --data cub --classes 50 --image-size 112 --out out"
+    command = "train --data cub --classes 50 --backbone resnet18.a1_in1k --loss cpo --out out"
+    # The changelog's way back to the earlier recipe.
+    command += " --no-whole-image --no-standardise --feature-dropout 0 --dropout 0 --randint 0.25"
+    command += " --optimizer sgd --weight-decay 4e-6 --learning-rate 0.1 --class-rate-factor 1"
+    command += " --schedule plateau --epochs 200 --batch-size 128 --stop-on score"
     assert main([*command.split(), "--root", str(root)]) == 0
     scores = metrics("out")
     assert scores["task_accuracy"] >= 0.67
     assert scores["concept_auc"] >= 0.93
-    assert scores["corrected_accuracy"] >= max(0.9, scores["task_accuracy"] + 0.05)
+    assert scores["corrected_accuracy"] >= 0.97
 
     # The model was trained on cached features, and takes photographs once it is loaded.
     some = load_cub(root, classes=50, labels="percentages").test.take(torch.arange(0, 1389, 20))
