@@ -92,6 +92,12 @@ def test_a_group_across_given_splits_is_refused_or_said(table):
         load_table(table, ignore_columns=["mole_id"])
 
 
+def test_ids_that_repeat_do_not_cross_into_a_drawn_validation_split(table):
+    table = table.assign(mole_id=np.arange(60) // 3, split=["train"] * 45 + ["test"] * 15)
+    with pytest.raises(InputError, match="--group-column 'mole_id'"):
+        load_table(table, ignore_columns=["mole_id"])
+
+
 def test_ids_of_the_image_or_of_the_class_may_be_ignored(table):
     table = table.assign(id=range(60), class_id=np.arange(60) % 4, **{"class": np.arange(60) % 4})
     assert len(load_table(table, ignore_columns=["id", "class_id"]).test) == 12

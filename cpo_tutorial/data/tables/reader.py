@@ -108,14 +108,14 @@ def load_table(
 def _check_loose_ids(table: LabelTable, will_draw: bool) -> None:
     name = table.loose_ids
     splits = pd.Series(table.splits or "train", range(len(table.cells.rows)))
-    if will_draw and "test" not in (table.splits or ()):
+    if will_draw:
         raise InputError(
-            f"{table.name}: several images share each {name!r}, and a drawn split would test on "
-            f"what was trained on. Add --group-column {name!r} or, if they do not belong "
+            f"{table.name}: several images share each {name!r}, and a drawn split would part "
+            f"them. Add --group-column {name!r} or, if they do not belong "
             "together, delete the column."
         )
-    if will_draw or splits.groupby(table.cells.columns[name]).nunique().max() > 1:
-        notice(f"Images that share a {name!r} may lie in different splits. See --group-column.")
+    if splits.groupby(table.cells.columns[name]).nunique().max() > 1:
+        notice(f"Images that share a {name!r} lie in different splits, which flatters the scores.")
 
 
 def read_table(
