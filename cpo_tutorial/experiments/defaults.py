@@ -7,7 +7,7 @@ from typing import Any
 from cpo_tutorial._support.stored_settings import Values
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.images import ImageFiles
-from cpo_tutorial.data.sets import DATA_SETS
+from cpo_tutorial.data.sets import DATA_SETS, PACKED
 from cpo_tutorial.experiments.settings import Settings, checked_all
 from cpo_tutorial.models import backbones, model_class
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN
@@ -41,7 +41,8 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         given = {"data": loaded.name, **chosen} | given
     given = checked_all(given)
     drawn = given.get("data", "birds") == "birds"
-    has_features = loaded.train.inputs.ndim == 2 if loaded else bool(given.get("features"))
+    names_features = bool(given.get("features")) or given.get("data") in PACKED
+    has_features = loaded.train.inputs.ndim == 2 if loaded else names_features
     has_files = isinstance(loaded.train.inputs, ImageFiles) if loaded else not drawn
     usual = (
         GIVEN_FEATURES if has_features else backbones.FROZEN_BACKBONE if has_files else SMALL_CNN

@@ -45,7 +45,7 @@ class Settings(TableOptions, ModelOptions, Recipe):
 
     data: str = setting("birds", f"{', '.join(DATA_SETS)}, or a table", compare=False)
     classes: int | None = setting(None, "keep only the first so many classes")
-    labels: str | None = setting(None, "for cub: vote, percentages or raw")
+    labels: str | None = setting(None, "their source, such as raw for the crowd's own")
     individual: Probability | None = setting(None, "for birds: the chance of an unusual trait")
     boxes: bool = setting(False, "for cub: cut each photograph to its bird")
     hidden_groups: Names = setting((), "concept groups to leave out")

@@ -14,6 +14,7 @@ from cpo_tutorial._support.errors import InputError, TrainingError, check_name, 
 from cpo_tutorial._support.files import as_path, check_writable, digest, read_json
 from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial._support.stored_settings import ABSENT, Values, defaults_taken
+from cpo_tutorial.data.sets import PACKED
 from cpo_tutorial.data.sets.folders import data_root
 from cpo_tutorial.data.tables.reader import is_table
 from cpo_tutorial.experiments.defaults import make_settings, resolved
@@ -173,7 +174,7 @@ class Runner:
         if is_table(settings.data):
             source.table = self._find(as_path(settings.data)).absolute()
             source.root = None if self.root is None else as_path(self.root).absolute()
-        elif settings.data != "birds":  # They are drawn, and have no folder.
+        elif settings.data not in ("birds", *PACKED):  # Those have no folder.
             source.root, source.download = data_root(self.root).absolute(), self.download
         try:
             _ = source.loaded

@@ -13,6 +13,7 @@ from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import Box, ImageFiles
 from cpo_tutorial.data.sets.download import Archive
 from cpo_tutorial.data.sets.folders import class_count, damaged, find_folder, read_list
+from cpo_tutorial.data.sets.packed import species_concepts
 
 ARCHIVE = Archive(
     url="https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz?download=1",
@@ -23,7 +24,7 @@ ARCHIVE = Archive(
 )
 ANSWERS = "attributes/image_attribute_labels.txt"
 PERCENTAGES = "attributes/class_attribute_labels_continuous.txt"
-LABEL_SOURCES = ("vote", "percentages", "raw")
+LABEL_SOURCES = ("vote", "paper", "percentages", "raw")
 ATTRIBUTES = 312
 
 # The 112 attributes that Koh et al. (2020) kept, counted from 0. They are listed because
@@ -53,7 +54,8 @@ def load_cub(
     Args:
         root: The folder ``CUB_200_2011``, or the one above it. The default is ``CPO_DATA``.
         classes: Keep only the first so many species.
-        labels: ``"vote"`` gives each image its species' majority answer, as the paper does.
+        labels: ``"vote"`` gives each image its species' majority answer, by the paper's rule.
+            ``"paper"`` is that vote as Koh et al. released it, which comes with the package.
             ``"percentages"`` thresholds the archive's per-species percentages at 50.
             ``"raw"`` keeps each image's own answers. The default is the vote, or with a
             notice the percentages if the per-image answers are absent.
@@ -78,7 +80,9 @@ def load_cub(
         if labels == "percentages":
             notice(f"CUB has no {ANSWERS}, so its labels come from the class percentages.")
     certainty = None
-    if labels == "percentages":
+    if labels == "paper":
+        concepts = species_concepts()[species]
+    elif labels == "percentages":
         percentages = read_list(folder / PERCENTAGES, (len(names), ATTRIBUTES), dtype="float64")
         concepts = torch.tensor(percentages.to_numpy()[:, CONCEPTS] >= 50)[species]
     else:
