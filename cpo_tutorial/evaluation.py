@@ -39,8 +39,8 @@ def calibrate(model: ConceptModel, data: ConceptData, before_noise: ConceptData)
 
     Noise can give a column two words at once, so the columns are read from ``before_noise``.
     """
-    val = data_for(model.architecture, data).val
-    choices = choices_in(data_for(model.architecture, before_noise))
+    val, given = data_for(model.architecture, data).val, data_for(model.architecture, before_noise)
+    choices = choices_in(given.concept_names, torch.cat([given.train.concepts, given.val.concepts]))
     model.calibration = fit_calibration(*answers(model, val.inputs)[:2], val, *choices)
 
 

@@ -1,6 +1,7 @@
 """Finding and repairing wrong concept labels, with no true ones to go by."""
 
-from cpo_tutorial.audit.labels import Audit, audit_labels, repair
+from cpo_tutorial.audit.findings import Audit
+from cpo_tutorial.audit.labels import audit_labels, repair
 from cpo_tutorial.audit.tables import TableAudit, audit_table
 
 __all__ = ["Audit", "TableAudit", "audit_labels", "audit_table", "repair"]

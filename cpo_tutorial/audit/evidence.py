@@ -1,10 +1,11 @@
-"""What an image, and the rest of its class, say about a label. Neither sees that label.
+"""What an image and its class say about a label, without seeing that label.
 
-Evidence is on the labels' own scale, with yes as +1 and no as −1, ``(n, concepts)``.
+Nor do they see the labels of the row's *unit*: its copies, and the other images of its group.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,9 +23,11 @@ from cpo_tutorial.models.backbones import SMALL_CNN, frozen_network, usual_size
 from cpo_tutorial.training.loop import train_stages
 from cpo_tutorial.training.recipe import Recipe
 
-LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 1024, 8192
+LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 1024, 6144
 PENALTIES = torch.logspace(-2, 4, 13, dtype=torch.float64)
-FOLDS = 3
+FOLDS, RIDGE_FOLDS = 3, 8
+#: With fewer classes, there is nothing to learn of how classes resemble each other.
+MANY_CLASSES = 20
 CNN_SIZE = 64
 
 OfRows = Callable[[Tensor], Tensor]
@@ -55,53 +58,116 @@ def evidence_inputs(
     )
 
 
-def class_votes(labels: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """Among the class's *other* labels for a concept: yeses less noes, and how many."""
-    return Votes(labels, classes)[:]
-
-
 class Votes:
-    """``class_votes`` for the rows asked for, so that a large audit need not hold them all."""
+    """Among the class's *other* labels for a concept: how many are yes, and how many there are.
 
-    def __init__(self, labels: Tensor, classes: Tensor) -> None:
-        self.labels, self.classes = labels, classes
-        self.totals = labels.new_zeros(2, int(classes.max()) + 1, labels.shape[1])
-        for rows in torch.arange(len(labels)).split(ROWS_AT_ONCE):
-            self.totals.index_add_(1, classes[rows], self._own(rows))
+    They are worked out for the rows asked for, so that a large audit need not hold them all.
+    """
+
+    def __init__(self, labels: Tensor, classes: Tensor, units: Tensor | None = None) -> None:
+        self.labels, self.classes, self.left_out = labels, classes, None
+        self.totals = self._sums(classes)
+        if units is not None:
+            self.parts = torch.stack([classes, units]).unique(dim=1, return_inverse=True)[1]
+            self.left_out = self._sums(self.parts)
+
+    def _sums(self, numbers: Tensor) -> Tensor:
+        sums = self.labels.new_zeros(2, int(numbers.max()) + 1, self.labels.shape[1])
+        for rows in torch.arange(len(numbers)).split(ROWS_AT_ONCE):
+            sums.index_add_(1, numbers[rows], self._own(rows))
+        return sums
 
     def _own(self, rows: Tensor | slice) -> Tensor:
         labels = self.labels[rows]
-        return torch.stack([(2 * labels - 1).nan_to_num(), 1 - labels.isnan().float()])
+        return torch.stack([labels.nan_to_num(), labels.isfinite().float()])
 
     def __getitem__(self, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
-        lead, count = self.totals[:, self.classes[rows]].sub_(self._own(rows))
-        return lead, count
+        own = self._own(rows) if self.left_out is None else self.left_out[:, self.parts[rows]]
+        yeses, count = self.totals[:, self.classes[rows]].sub_(own)
+        return yeses, count
 
 
-def from_features(features: Tensor, labels: Tensor, classes: Tensor) -> list[Tensor]:
-    """Two regressions on the features: of the label, and of how it departs from its class.
+class Evidence(NamedTuple):
+    """Each of the ``others`` gives how much likelier than usual a yes is, ``(rows, concepts)``."""
 
-    Least squares suits flipped labels, whose mean is the true label's, shrunk. It also gives
-    each image's answer with that image left out, for the price of one fit.
+    votes: Votes
+    others: list[OfRows]
+
+
+def gather(split: Split, labels: Tensor, units: Tensor | None, progress: bool) -> Evidence:
+    """All the evidence about a split's rows.
+
+    Args:
+        labels: Those that may serve as evidence, each from 0 to 1 or NaN.
+        units: Each row's unit, numbered from 0, if any has two rows.
     """
-    votes, usual = Votes(labels, classes), 2 * labels.nanmean(0).nan_to_num(0.5) - 1
+    votes, usual = Votes(labels, split.classes, units), labels.nanmean(0).nan_to_num(0.5)
+    others = [_from_other_concepts(votes, usual)] if votes.totals.shape[1] >= MANY_CLASSES else []
+    if split.holds_images:
+        seen = _from_images(
+            Split(split.inputs, labels, split.classes, soft_labels=True), units, progress
+        )
+        return Evidence(votes, [seen.sub_(usual).__getitem__, *others])
+    features = split.inputs[:]
+    features = features.mean((2, 3)) if features.ndim == 4 else features
 
     def targets(rows: Tensor) -> Tensor:
-        signs, (lead, count) = 2 * labels[rows] - 1, votes[rows]
-        return torch.cat([signs - usual, signs - (lead + usual) / (count + 1)], 1)
+        """The label, and how it departs from its class."""
+        yeses, count = votes[rows]
+        return torch.cat([labels[rows] - usual, labels[rows] - (yeses + usual) / (count + 1)], 1)
 
-    plain, departure = _left_out(_kernel_map(features), targets, len(labels)).chunk(2, 1)
-    return [plain.add_(usual), departure]
+    seen = _left_out(_kernel_map(features), targets, labels.isfinite().any(1), units)
+    if others:
+        others.append(_from_lookalikes(features, votes, usual))
+    return Evidence(votes, [*(each.__getitem__ for each in seen.chunk(2, 1)), *others])
 
 
-def from_images(split: Split, progress: bool) -> list[Tensor]:
+def _from_lookalikes(features: Tensor, votes: Votes, usual: Tensor) -> OfRows:
+    """A regression from the other classes' mean features to their mean labels."""
+    (yeses, count), classes = votes.totals, votes.classes
+    sums = features.new_zeros(len(count), features.shape[1]).index_add_(0, classes, features)
+    means = _kernel_map(sums / classes.bincount().clamp(min=1)[:, None])
+    found = _left_out(means, (yeses / count - usual).__getitem__, count.any(1))
+    return lambda rows: found[classes[rows]]
+
+
+def _from_other_concepts(votes: Votes, usual: Tensor) -> OfRows:
+    """A ridge regression from a class's votes on all other concepts, fitted on the other classes.
+
+    With P the inverse of the votes' scatter, a concept's residual is (P v) over P's diagonal. A
+    class is taken out of P by the Sherman-Morrison formula.
+    """
+
+    def departure(yeses: Tensor, count: Tensor) -> Tensor:
+        return (yeses - usual * count) / (count + 1)
+
+    table = departure(*votes.totals)
+    strength, directions = torch.linalg.eigh(table.T @ table)
+
+    def predictor(penalty: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        inverse = directions / (strength.relu() + penalty * strength.mean() + 1e-6) @ directions.T
+        own = table @ inverse
+        own /= (1 - (own * table).sum(1, keepdim=True)).clamp(min=1e-6).sqrt()
+
+        def predict(said: Tensor, classes: Tensor) -> Tensor:
+            pushed = said @ inverse + own[classes] * (own[classes] * said).sum(1, keepdim=True)
+            return said - pushed / (inverse.diag() + own[classes] ** 2)
+
+        return predict
+
+    every_class, tried = torch.arange(len(table)), map(predictor, torch.logspace(-1, 1.5, 6))
+    best = min(tried, key=lambda predict: float((predict(table, every_class) - table).norm()))
+    return lambda rows: best(departure(*votes[rows]), votes.classes[rows])
+
+
+def _from_images(split: Split, units: Tensor | None, progress: bool) -> Tensor:
     """The answers of small CNNs, each on the third of the images that it did not train on."""
     concepts, classes = split.concepts.shape[1], int(split.classes.max()) + 1
     names = tuple(map(str, range(concepts))), tuple(map(str, range(classes)))
     architecture = Architecture("cbm", *names, image_size=split.inputs[:1].shape[-1])
-    folds = torch.randperm(len(split), generator=stream(0, "folds")) % FOLDS
+    folds = folds_of(torch.arange(len(split)) if units is None else units, FOLDS)
     evidence = torch.zeros_like(split.concepts)
-    for fold in range(FOLDS):
+    for fold in folds.unique().tolist():
         rest = split.take(folds != fold)
         # The epoch is chosen on training images, so that the fold's labels have no say at all.
         data = ConceptData("fold", rest, rest.take(slice(256)), rest, *names)
@@ -109,8 +175,14 @@ def from_images(split: Split, progress: bool) -> list[Tensor]:
         recipe = Recipe(loss="bce", epochs=15, batch_size=32, stop_on="loss")
         train_stages(model, data, recipe, fold, names=("concepts",), progress=progress)
         held_out = split.take(folds == fold).inputs
-        evidence[folds == fold] = 2 * model_answers(model, held_out).concept_probs - 1
-    return [evidence]
+        evidence[folds == fold] = model_answers(model, held_out).concept_probs
+    return evidence
+
+
+def folds_of(units: Tensor, count: int) -> Tensor:
+    if not units.any():
+        raise InputError("All the rows are one group, or copies of one image. An audit needs two.")
+    return torch.randperm(int(units.max()) + 1, generator=stream(0, "folds"))[units] % count
 
 
 def _kernel_map(features: Tensor) -> OfRows:
@@ -131,38 +203,57 @@ def _kernel_map(features: Tensor) -> OfRows:
         return (products - halves).exp() + products / 4
 
     values, vectors = torch.linalg.eigh(kernel(chosen))
-    kept = values > 1e-8 * values.max()
-    whitening = vectors[:, kept] / values[kept].sqrt()
-    return lambda rows: kernel(rows) @ whitening
+    kept = values > 1e-6 * values.max()
+    whitening = (vectors[:, kept] / values[kept].sqrt()).float()
+    return lambda rows: kernel(rows).float() @ whitening
 
 
-def _left_out(mapped: OfRows, targets: OfRows, count: int) -> Tensor:
-    """Ridge regression's leave-one-out answers, with the best penalty for each column.
+def _left_out(
+    mapped: OfRows, targets: OfRows, labelled: Tensor, units: Tensor | None = None
+) -> Tensor:
+    """Ridge regression's answer for each row, from the other units' rows.
 
-    Only a batch of rows is ever held, so memory does not grow with the table.
+    Least squares suits wrong labels, whose mean is the true label's, shrunk. It also leaves out
+    each row for the price of one fit. Each column gets the penalty that predicts it best. Only a
+    batch of rows is ever held, so memory does not grow with the table.
     """
-    batches = torch.randperm(count, generator=stream(0, "batches")).split(ROWS_AT_ONCE)
-    gram = cross = torch.zeros(())
-    for rows in batches:
-        inputs = mapped(rows)
-        gram = gram + inputs.T @ inputs
-        cross = cross + inputs.T @ targets(rows).nan_to_num().double()
-    strength, directions = torch.linalg.eigh(gram)
-    projected = directions.T @ cross
+    order = torch.randperm(len(labelled), generator=stream(0, "batches"))
+    folds = 0 * order if units is None else folds_of(units, RIDGE_FOLDS)[order]
+    parts = [order[folds == fold].split(ROWS_AT_ONCE) for fold in folds.unique()]
 
-    def answers(basis: Tensor, wanted: Tensor, penalty: Tensor) -> Tensor:
-        shrink = 1 / (strength[:, None] + penalty)
-        own_say = basis**2 @ shrink
-        return (basis @ (shrink * projected) - own_say * wanted.nan_to_num()) / (1 - own_say)
+    def sums(batches: tuple[Tensor, ...]) -> Tensor:
+        total = torch.zeros((), dtype=torch.float64)
+        for rows in (each[labelled[each]] for each in batches):
+            inputs = mapped(rows)
+            total = total + inputs.T @ torch.cat([inputs, targets(rows).nan_to_num()], 1)
+        return total
 
-    errors = torch.zeros(len(PENALTIES), cross.shape[1])
-    for rows in batches[: TUNING_ROWS // ROWS_AT_ONCE]:
-        basis, wanted = mapped(rows) @ directions, targets(rows)
-        errors += torch.stack(
-            [((answers(basis, wanted, p) - wanted) ** 2).nansum(0) for p in PENALTIES]
+    own = [*map(sums, parts)]
+    whole, fits = sum(own[1:], start=own[0]), []
+    for each in own:
+        gram, cross = (whole if units is None else whole - each).tensor_split([len(whole)], 1)
+        strength, directions = torch.linalg.eigh(gram)
+        shrink = 1 / (strength.relu()[:, None] + PENALTIES)
+        fits.append([each.float() for each in (directions, shrink, directions.T @ cross)])
+
+    def answers(fold: int, rows: Tensor, choices: list[Tensor]) -> Iterator[Tensor]:
+        directions, shrink, projected = fits[fold]
+        basis, wanted = mapped(rows) @ directions, targets(rows).nan_to_num()
+        own_say = basis**2 @ shrink * (labelled[rows, None] & (units is None))
+        for choice in choices:
+            fitted, say = basis @ (shrink[:, choice] * projected), own_say[:, choice]
+            yield (fitted - say * wanted) / (1 - say)
+
+    errors, every = torch.zeros(()), [*torch.arange(len(PENALTIES))[:, None]]
+    for fold, batches in enumerate(parts):
+        rows = torch.cat(batches)
+        rows = rows[labelled[rows]][: TUNING_ROWS // len(parts)]
+        wanted = targets(rows)
+        errors = errors + torch.stack(
+            [((a - wanted) ** 2).nansum(0) for a in answers(fold, rows, every)]
         )
-    found = torch.empty(count, cross.shape[1])
-    for rows in batches:
-        basis = mapped(rows) @ directions
-        found[rows] = answers(basis, targets(rows), PENALTIES[errors.argmin(0)]).float()
+    found = torch.empty(len(labelled), errors.shape[1])
+    for fold, batches in enumerate(parts):
+        for rows in batches:
+            (found[rows],) = answers(fold, rows, [errors.argmin(0)])
     return found

@@ -1,7 +1,6 @@
 """The audit of arrays, and of a data set."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,98 +9,28 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
+from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import (
     CNN_SIZE,
     FOLDS,
     ROWS_AT_ONCE,
     Votes,
-    class_votes,
     evidence_inputs,
-    from_features,
-    from_images,
+    gather,
 )
-from cpo_tutorial.audit.posterior import Scales, at_rate, by_class, has_second_opinions, weigh
+from cpo_tutorial.audit.findings import Audit, rates
+from cpo_tutorial.audit.posterior import Weighed, at_rate, by_class, has_second_opinions, weigh
 from cpo_tutorial.audit.review import calibrate, is_a_sample
-from cpo_tutorial.data.answers import Answers, hardened
+from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.data.arrays import as_matrix, as_split
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.splitting import units_of
 from cpo_tutorial.losses import check_flip_rate
 from cpo_tutorial.models.backbones import FROZEN_BACKBONE, SMALL_CNN
+from cpo_tutorial.models.calibration import choices_in
 
 LEAST_ROWS = 2 * FOLDS
-SURE = 0.9
-#: What a rate can rest on, and how a report says so.
-GROUNDS = {
-    "evidence": "It takes errors for random flips. A true exception that its image does not "
-    "show looks the same, so review some.",
-    "nothing": "With one answer each, a mistake looks like an unusual image. A review of 200 "
-    "labels would settle it, as would a second rater, or a rate that you state.",
-    "raters": "It rests on how often the raters disagree, and misses a mistake that all make.",
-    "classes": "It rests on your word that the class determines the concepts.",
-    "stated": "It rests on the rate that you stated.",
-    "review": "It rests on the review, and the range is a 95% interval.",
-}
-
-
-@dataclass(frozen=True, repr=False)
-class Audit:
-    """What an audit found.
-
-    Attributes:
-        flip_rate: The estimated share of labels that are wrong. If it is not ``settled``, this
-            is only the share that the labels show to be.
-        disagreement: The share that the evidence would have guessed otherwise.
-        labels: As they were given, ``(n, concepts)``. Of several answers, the commonest.
-        p_wrong: Each label's probability of being wrong, and NaN for an unknown one. What cannot
-            be told from an unusual image gets up to a half.
-        repaired: The labels, with those that are more likely wrong than right turned over.
-        rate_range: The least and the most that the share of wrong labels may be.
-        grounds: What the rate rests on: ``"evidence"``, ``"raters"``, ``"classes"``,
-            ``"stated"``, ``"review"`` or ``"nothing"``.
-        concepts: For each concept its ``answers``, the share that is ``wrong`` and the ``most``
-            that may be, and the shares of true 1s ``missed`` and of true 0s ``added``.
-        raters: The same for each rater, worst first. ``careless`` marks those far worse than
-            the others.
-    """
-
-    flip_rate: float
-    disagreement: float
-    labels: Tensor
-    p_wrong: Tensor
-    repaired: Tensor
-    rate_range: tuple[float, float] = field(default=(0.0, 1.0), kw_only=True)
-    grounds: str = field(default="evidence", kw_only=True)
-    concepts: pd.DataFrame = field(default_factory=pd.DataFrame, kw_only=True)
-    raters: pd.DataFrame = field(default_factory=pd.DataFrame, kw_only=True)
-
-    @property
-    def settled(self) -> bool:
-        return self.grounds != "nothing"
-
-    @property
-    def changed(self) -> Tensor:
-        return self.repaired == 1 - self.labels
-
-    def ranking(self) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the concept of every known label, most suspect first."""
-        order = np.argsort(-self.p_wrong.numpy().ravel(), kind="stable")  # NaN goes last.
-        return np.divmod(order[: int(self.labels.isfinite().sum())], self.labels.shape[1])
-
-    def __repr__(self) -> str:
-        span = "{:.1%} to {:.1%}".format(*self.rate_range)
-        rate = f"Estimated flip rate: {self.flip_rate:.3f} ({span})."
-        if not self.settled:
-            rate = f"These labels cannot settle how many are wrong: anything from {span}."
-        known_raters = self.settled and len(self.raters)
-        careless = self.raters[self.raters["careless"]] if known_raters else pd.DataFrame()
-        named = [f"{name!r} ({row['wrong']:.0%} wrong)" for name, row in careless[:5].iterrows()]
-        known = int(self.labels.isfinite().sum())
-        return (
-            f"{rate}\n{GROUNDS[self.grounds]}\n"
-            + f"Careless raters: {len(careless)}, led by {', '.join(named)}.\n" * bool(named)
-            + f"The repair changes {int(self.changed.sum()):,} of {known:,} known labels."
-        )
 
 
 def audit_labels(
@@ -112,6 +41,7 @@ def audit_labels(
     reviewed: Any = None,
     flip_rate: float | None = None,
     class_determines: bool = False,
+    groups: Any = None,
 ) -> Audit:
     """Estimate the flip rate, and each label's probability of being wrong.
 
@@ -123,6 +53,7 @@ def audit_labels(
         reviewed: The truth where a person has checked, and NaN elsewhere, ``(n, concepts)``.
         flip_rate: The share of labels that are wrong, if you know it.
         class_determines: Whether all images of a class truly have the same concepts.
+        groups: For each row, its patient or the like. A group's rows do not vouch for each other.
 
     Example:
         >>> size = torch.linspace(0, 1, 200)[:, None]
@@ -132,102 +63,155 @@ def audit_labels(
         tensor([[3, 0]])
     """
     truth = None if reviewed is None else as_matrix("reviewed", reviewed, (2,))
-    split = as_split(features, concepts, classes)[0]
-    return audit_split(split, False, truth, flip_rate, class_determines)
+    split = as_split(features, concepts, classes, groups)[0]
+    columns = Columns.yes_or_no(split.concepts.shape[1])
+    return audit_split(split, columns, False, truth, flip_rate, class_determines)
 
 
 def audit_split(
     split: Split,
+    columns: Columns,
     progress: bool,
     reviewed: Tensor | None = None,
     stated_rate: float | None = None,
     class_determines: bool = False,
-    labels: Tensor | None = None,
+    silent: Tensor | None = None,
 ) -> Audit:
-    """The audit of features or, through small CNNs, of images."""
+    """The audit of features or, through small CNNs, of images.
+
+    Args:
+        silent: Rows that are judged, but whose labels are no evidence about the others.
+    """
     answers = split.answers or Answers.of(split.hardened().concepts)
-    if labels is None:
-        labels = hardened(leaning(answers)) if split.answers else answers.shares
+    given = columns.likeliest(columns.values(_leaning(answers)))
+    labels = columns.concepts(given)
     check_request(labels, reviewed, stated_rate, class_determines)
-    evidence, odds = (
-        by_class(answers, split.classes)
-        if class_determines
-        else _by_evidence(split, answers, progress)
-    )
-    # From here on both are the log-odds that the label is wrong.
-    evidence, odds = (each.mul_(1 - 2 * labels) for each in (evidence, odds))
-    counts, against, p_wrong = (
-        labels.isfinite().sum(0),
-        (evidence > 0).sum(0),
-        odds.double().sigmoid_(),
-    )
-    least = most = p_wrong.nansum(0)
-    grounds = (
-        "classes" if class_determines else "raters" if has_second_opinions(answers) else "evidence"
-    )
+    heard = answers
+    if silent is not None:
+        heard = answers._replace(labels=answers.labels.where(~silent[:, None, None], torch.nan))
+    if class_determines:
+        weighed = by_class(columns, heard, split.classes)
+    else:
+        evidence = gather(split, heard.shares, _units(split), progress)
+        weighed = weigh(columns, heard, evidence, split.classes)
+        del evidence
+    posterior, odds, against = _judged(weighed, answers, columns, given)
+    del weighed, heard
+
+    p_wrong, counts = odds.double().sigmoid_(), odds.isfinite().sum(1)
+    several = has_second_opinions(answers)
+    grounds = "classes" if class_determines else "raters" if several else "evidence"
+    least = most = explained = p_wrong.nansum(1)
     if grounds == "evidence":
-        most = least.maximum(against)
-        grounds = "nothing" if most.sum() > 1.5 * least.sum() + counts.sum() / 500 else grounds
-        # Middling evidence tends to overstate the rate.
-        least = p_wrong.float().masked_fill_(p_wrong < SURE, 0).nansum(0)
+        # Every label may be right, if the images are unusual in ways that the evidence misses.
+        least, most = 0 * most, most.maximum((against > 0).sum(1))
+        if most.sum() > 1.5 * explained.sum() + counts.sum() / 500:
+            grounds = "nothing"
     if stated_rate is not None:
-        p_wrong = at_rate(evidence if grounds == "nothing" else odds, stated_rate)
-        grounds, least, most = "stated", *[p_wrong.nansum(0)] * 2
-    shown, span = (
-        p_wrong.float(),
-        (float(least.sum() / counts.sum()), float(most.sum() / counts.sum())),
-    )
-    del odds
+        p_wrong = at_rate(against if grounds == "nothing" else odds, stated_rate)
+        grounds, least, most = "stated", *[p_wrong.nansum(1)] * 2
+    span = float(least.sum() / counts.sum()), float(most.sum() / counts.sum())
+    doubt = p_wrong
     if grounds in ("evidence", "nothing"):
-        # Of what flips do not explain, we cannot say whether the label or the evidence errs.
-        unexplained = 1 if grounds == "nothing" else (1 - least / most).nan_to_num()
-        for rows in torch.arange(len(labels)).split(ROWS_AT_ONCE):
-            p_wrong[rows] = p_wrong[rows].clamp_(min=evidence[rows].sigmoid().mul_(unexplained / 2))
-    checked = None if reviewed is None else (reviewed - labels).abs()
-    if checked is not None and not is_a_sample(checked, int(counts.sum())):
-        p_wrong = p_wrong.where(checked.isnan(), checked)
-    elif checked is not None:
-        clues = _clues(answers, split.classes, labels, evidence)
-        p_wrong, span = calibrate(p_wrong, clues, checked)
-        grounds, shown, most = "review", p_wrong.float(), p_wrong.nansum(0)
-    rate, truth = float(shown.nansum() / counts.sum()), shown.sub_(labels).abs_()
-    del evidence
-    concepts = _rates(labels, truth, lambda each: each.nansum(0))
-    repaired = (p_wrong > 0.5).float().sub_(labels).abs_()
+        # Of what mistakes do not explain, we cannot say whether the label or the evidence errs.
+        unexplained = (1 - explained / most).nan_to_num()[:, None] if grounds == "evidence" else 1
+        doubt = p_wrong.maximum(against.sigmoid() * unexplained / 2)
+
+    if reviewed is not None:
+        possible = _possible(columns, reviewed)
+        posterior = columns.shares(posterior.clamp(min=1e-30) * possible)
+        checked = 1 - columns.total(given * possible)
+        checked[(checked == 0) & (columns.total(possible) > 1)] = torch.nan
+        if is_a_sample(checked, int(counts.sum())):
+            clues = _clues(answers, columns, split.classes, given, against)
+            doubt, span = calibrate(doubt, clues, checked)
+            grounds, p_wrong, most = "review", doubt, doubt.nansum(1)
+        p_wrong, doubt = (each.where(checked.isnan(), checked) for each in (p_wrong, doubt))
+
+    instead = columns.shares(posterior.clamp(min=1e-30) * (1 - given)).nan_to_num_()
+    known, moved = given.isfinite(), columns.spread(p_wrong.float())
+    posterior = (given * (1 - moved) + instead * moved).where(known, posterior)
+    repaired = columns.likeliest(posterior + 1e-6 * given)
+    if reviewed is not None:
+        repaired = possible.where(columns.spread(columns.total(possible) == 1), repaired)
+    _restore_erased(columns, given, repaired, None if reviewed is None else checked)
+    words = len(columns.of_concept)
+    by_word = doubt[columns.of_concept] * (given[:words] + instead[:words])
     return Audit(
-        flip_rate=rate,
-        disagreement=float(against.sum() / counts.sum()),
+        flip_rate=float(p_wrong.nansum() / counts.sum()),
+        disagreement=float((against > 0).sum() / counts.sum()),
         labels=labels,
-        p_wrong=p_wrong,
-        repaired=repaired if reviewed is None else repaired.where(reviewed.isnan(), reviewed),
+        p_wrong=by_word.T,
+        repaired=columns.concepts(repaired),
+        posterior=columns.concepts(posterior),
         rate_range=span,
         grounds=grounds,
-        concepts=concepts.assign(most=(most / counts).numpy()),
-        raters=_raters(answers, truth),
+        layout=columns,
+        doubt=doubt.T,
+        **rates(columns, answers, given, posterior, most / counts),
     )
 
 
-def _by_evidence(split: Split, answers: Answers, progress: bool) -> tuple[Tensor, Tensor]:
-    shares, classes = answers.shares, split.classes
-    if split.holds_images:
-        seen = from_images(Split(split.inputs, shares, classes, soft_labels=True), progress)
-    else:
-        features = split.inputs[:]
-        seen = from_features(
-            features.mean((2, 3)) if features.ndim == 4 else features, shares, classes
-        )
-    return weigh(answers, Scales(Votes(shares, classes), seen), classes)
+def _units(split: Split) -> Tensor | None:
+    numbers, names = pd.factorize(units_of(split))
+    return torch.tensor(numbers) if 1 < len(names) < len(split) else None
 
 
-def _clues(answers: Answers, classes: Tensor, labels: Tensor, evidence: Tensor) -> list[Tensor]:
-    """What a review may find that errors depend on."""
-    (lead, count), signs = class_votes(answers.shares, classes), 2 * labels - 1
-    levels = range(1, int(answers.certainty.max()) + 1)
-    by_certainty = [(answers.certainty[..., 0] == level) * signs for level in levels]
-    return [evidence.clamp_(-4, 4), signs, lead.mul_(-2 * signs).div_(count + 1), *by_certainty]
+def _judged(
+    weighed: Weighed, answers: Answers, columns: Columns, given: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The posterior, and two log-odds against each label: in it, and by the evidence alone.
+
+    The second sets the label against its strongest rival, so it is above 0 if that would win.
+    """
+    posterior = torch.empty_like(given)
+    odds, against = torch.empty(2, len(columns), given.shape[1])
+    for rows in torch.arange(given.shape[1]).split(ROWS_AT_ONCE):
+        (prior, said), label = weighed(rows, answers.take(rows)), given[:, rows]
+        chances = columns.softmax((prior + said).double()).clamp(min=1e-300)
+        posterior[:, rows] = chances.float()
+        wrong, right = (columns.total(chances * each) for each in (1 - label, label))
+        odds[:, rows] = (wrong.log() - right.log()).float()
+        against[:, rows] = columns.most(prior - 1e9 * label) - columns.total(prior * label)
+    return posterior, odds, against
 
 
-def leaning(answers: Answers) -> Tensor:
+def _possible(columns: Columns, reviewed: Tensor) -> Tensor:
+    """The values that a review leaves open. It may rule out a word without naming another."""
+    named = columns.values((reviewed == 1).float(), 0).relu()
+    ruled_out = columns.values((reviewed == 0).float(), 0).relu()
+    possible = named.where(columns.spread(columns.total(named)) > 0, 1 - ruled_out)
+    if not columns.total(possible).all():
+        raise InputError("The review rules out every word of a cell. Name the right one.")
+    return possible
+
+
+def _restore_erased(
+    columns: Columns, given: Tensor, repaired: Tensor, checked: Tensor | None
+) -> None:
+    """In place. A value that would vanish keeps its cells, apart from those that were reviewed."""
+    while True:  # To restore one value can take the last cell from another.
+        erased = columns.total(given * (repaired.nansum(1, keepdim=True) == 0)) > 0
+        if not (erased := erased if checked is None else erased & checked.isnan()).any():
+            return
+        torch.where(columns.spread(erased), given, repaired, out=repaired)
+
+
+def _clues(
+    answers: Answers, columns: Columns, classes: Tensor, given: Tensor, against: Tensor
+) -> list[Tensor]:
+    """What a review may find that errors depend on, each ``(columns, rows)``."""
+    yeses, count = Votes(answers.shares, classes)[:]
+    count = columns.total(count.T) / columns.of_concept.bincount()[:, None]
+    dissent = count - 2 * columns.total(columns.values(yeses, count) * given)
+    has_word = 2 * columns.total(given[: len(columns.of_concept)]) - 1
+    certainty = answers.certainty[:, [int(each[0]) for each in columns.members], 0].T
+    by_certainty = [(certainty == n) * has_word for n in range(1, int(certainty.max()) + 1)]
+    has_word *= columns.optional[:, None]
+    return [against.clamp(-4, 4), has_word, 2 * dissent / (count + 1), *by_certainty]
+
+
+def _leaning(answers: Answers) -> Tensor:
     """Each label's share of yeses, with a tie broken by its first answer."""
     if answers.labels.shape[2] == 1:
         return answers.shares
@@ -254,30 +238,6 @@ def check_request(
             raise InputError("The review has no truth for any known label. Fill some in.")
 
 
-def _rates(labels: Tensor, truth: Tensor, total: Callable[[Tensor], Tensor]) -> pd.DataFrame:
-    """``total`` adds up by concept or by rater. ``truth`` is the probability of a 1."""
-    agreed, count = total(truth * labels), total(labels.isfinite().float())
-    ones = total(truth.where(labels.isfinite(), 0))
-    missed, added = (ones - agreed).relu(), (total(labels) - agreed).relu()
-    rates = {"answers": count.long(), "wrong": (missed + added) / count}
-    rates |= {"missed": missed / ones, "added": added / (count - ones)}
-    return pd.DataFrame({name: each.numpy() for name, each in rates.items()})
-
-
-def _raters(answers: Answers, truth: Tensor) -> pd.DataFrame:
-    if not (names := answers.rater_names):
-        return pd.DataFrame()
-
-    def total(values: Tensor) -> Tensor:
-        return answers.raters.flatten().bincount(values.nan_to_num().flatten().double(), len(names))
-
-    raters = _rates(answers.labels, truth[..., None], total).set_axis(pd.Index(names))
-    wrong, count = raters["wrong"], raters["answers"]
-    others = ((wrong * count).sum() - wrong * count) / (count.sum() - count)
-    raters["careless"] = wrong - 2 * (wrong * (1 - wrong) / count) ** 0.5 > 1.5 * others + 0.02
-    return raters.sort_values("wrong", ascending=False)
-
-
 def repair(
     data: ConceptData, *, backbone: str | None = None, progress: bool = True
 ) -> tuple[ConceptData, Audit]:
@@ -302,15 +262,18 @@ def repair(
     if train.holds_images:
         size = min(data.image_size or CNN_SIZE, CNN_SIZE) if backbone == SMALL_CNN else None
         inputs = evidence_inputs(inputs, backbone, size, progress)
-    concepts, classes = (
-        torch.cat([train.hardened().concepts, val.hardened().concepts]),
-        torch.cat([train.classes, val.classes]),
-    )
-    answers = None
+    concepts = torch.cat([train.hardened().concepts, val.hardened().concepts])
+    answers, groups = None, None
     if train.answers and val.answers:
         pairs = zip(train.answers[:3], val.answers[:3], strict=True)
         labels, raters, certainty = map(torch.cat, pairs)
         answers = Answers(labels, raters, certainty, train.answers.rater_names)
-    audit = audit_split(Split(inputs, concepts, classes, answers=answers), progress)
-    for_train, for_val = audit.repaired.split([len(train), len(val)])
+    if train.groups is not None and val.groups is not None:
+        groups = np.concatenate([train.groups, val.groups])
+    classes = torch.cat([train.classes, val.classes])
+    both = Split(inputs, concepts, classes, answers=answers, groups=groups)
+    each_answer = answers.labels.transpose(1, 2).flatten(0, 1) if answers else concepts
+    audit = audit_split(both, Columns(*choices_in(data.concept_names, each_answer)), progress)
+    mended = audit.repaired.where(audit.labels.isfinite(), concepts)
+    for_train, for_val = mended.split([len(train), len(val)])
     return replace(data, train=train.relabelled(for_train), val=val.relabelled(for_val)), audit

@@ -8,13 +8,14 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import as_json, digest, tensor_digest, write_files
 from cpo_tutorial._support.pages import render, thumbnail
-from cpo_tutorial.audit.labels import Audit
-from cpo_tutorial.audit.questions import by_column, holds_answers, questions
+from cpo_tutorial.audit.findings import Audit
+from cpo_tutorial.audit.questions import NONE, by_column, holds_answers, questions
 from cpo_tutorial.data.decoding import open_rgb
 from cpo_tutorial.data.tables.reader import LabelTable
 from cpo_tutorial.data.tables.text import inert
@@ -41,6 +42,7 @@ def write_audit(
         [(names[q.row], q.concept, q.choices[q.label], q.choices[q.truth]) for q in done],
         [(names[q.row], q.concept, q.choices[q.label], "") for q in asked],
     )
+    values = _value_counts(table, audit)
     page = render(
         "audit/audit.html",
         "audit/review.js",
@@ -51,6 +53,7 @@ def write_audit(
         asked=asked,
         answered=[[*map(inert, row)] for row in answered],
         names=names,
+        values=values,
         picture=cache(lambda row: table.images and thumbnail(open_rgb(table.images.paths[row]))),
         inert=inert,
         done=done[:CORRECTABLE],
@@ -58,9 +61,11 @@ def write_audit(
         labels=digest(names, table.concept_names, tensor_digest(audit.labels)),
     )
     summary = {name: getattr(audit, name) for name in ("flip_rate", "disagreement", "rate_range")}
-    summary |= {"known_labels": len(ranked), "changed_labels": int(audit.changed.sum())}
+    summary |= {"known_labels": len(ranked), "changed_labels": audit.changed_cells}
     summary |= {"backbone": backbone, "grounds": audit.grounds, "settled": audit.settled}
-    for name, rates in ("concepts", audit.concepts), ("raters", audit.raters):
+    summary["values"] = values
+    for name in ("columns", "concepts", "raters"):
+        rates = getattr(audit, name)
         summary[name] = rates.astype(object).where(rates.notna(), None).to_dict("index")
     columns = _repaired_columns(table, audit, out)
     contents: tuple[Iterable[bytes] | bytes, ...] = (
@@ -77,6 +82,22 @@ def write_audit(
     write_files(files)
 
 
+def _value_counts(table: LabelTable, audit: Audit) -> dict[str, dict[str, list[int]]]:
+    """For each column and value, how many cells have it before the repair and after."""
+    layout = audit.layout
+    counts = torch.stack([layout.values(x).nansum(1) for x in (audit.labels, audit.repaired)], 1)
+    return {
+        column.name: dict(
+            zip(
+                (*column.spellings, NONE) if column.is_words else ("yes", "no"),
+                counts[values].long().tolist(),
+                strict=False,
+            )
+        )
+        for column, values in zip(table.columns, layout.members, strict=True)
+    }
+
+
 def _repaired_columns(table: LabelTable, audit: Audit, out: Path) -> dict[str, list[str]]:
     """The user's own cells, apart from the repairs, and from paths that must lead from ``out``."""
     columns, start = {name: [*cells] for name, cells in table.cells.columns.items()}, out.resolve()
@@ -87,8 +108,8 @@ def _repaired_columns(table: LabelTable, audit: Audit, out: Path) -> dict[str, l
         ]
     given, repaired = by_column(table, audit.labels), by_column(table, audit.repaired)
     for column, before, labels in zip(table.columns, given, repaired, strict=True):
-        if column.is_words and not (labels.nansum(0).all() and labels.sum(1).ne(0).all()):
-            # A word is gone, or a row has none. The rest might no longer read as the same group.
+        if column.is_words and not labels.nansum(0).all():
+            # A review took a word's last cell. The rest might no longer read as the same group.
             columns.pop(column.header, None)
             for name, values in zip(column.concept_names, labels.T.tolist(), strict=True):
                 columns[name] = [{0: "0", 1: "1"}.get(value, "") for value in values]
@@ -97,7 +118,8 @@ def _repaired_columns(table: LabelTable, audit: Audit, out: Path) -> dict[str, l
         cells = columns.setdefault(column.header, [""] * len(labels))
         answers = (labels.argmax(1) if column.is_words else labels[:, 0]).tolist()
         for row in (differs & labels.isfinite().all(1)).nonzero()[:, 0].tolist():
-            cells[row] = column.spellings[int(answers[row])]
+            has_none = column.is_words and not labels[row].any()
+            cells[row] = "" if has_none else column.spellings[int(answers[row])]
     return columns
 
 

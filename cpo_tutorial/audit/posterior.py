@@ -1,186 +1,189 @@
-"""From evidence and answers to the chance that each concept is truly there.
+"""From evidence and answers to the chance of each of a cell's values, by Bayes' rule.
 
-The truth is 1 with a probability π, whose logit is a weighted sum of the evidence. An answer turns
-a true 0 into 1 at one rate, and a true 1 into 0 at another. Both depend on the concept, the rater
-and the stated certainty. The weights and rates are those that best predict the answers.
+    posterior = softmax(what the class says + what the image says + what the answers say)
+
+The first two are the prior: a weighted sum of evidence that has not seen the cell. The third is
+the log-likelihood of the answers, under ``Mistakes``. We fit the weights and the mistakes so as to
+make the answers most likely, with no true label in sight (Dawid and Skene, 1979; Raykar et al.,
+2010).
 """
 
 from collections.abc import Callable
+from copy import deepcopy
+from typing import NamedTuple
 
 import torch
 from scipy.optimize import brentq
 from torch import Tensor, nn
-from torch.nn.functional import embedding, logsigmoid, softplus
+from torch.nn.functional import softplus
 
 from cpo_tutorial._support.minimise import minimise
 from cpo_tutorial._support.randomness import stream
-from cpo_tutorial.audit.evidence import ROWS_AT_ONCE, Votes, class_votes
+from cpo_tutorial.audit.columns import Columns
+from cpo_tutorial.audit.evidence import Evidence
+from cpo_tutorial.audit.heaps import Heaps, find_heaps
+from cpo_tutorial.audit.mistakes import NEVER, Mistakes, Said
 from cpo_tutorial.data.answers import Answers
 
-LEAST_RATE = 1e-4
-#: In nats: what a flip rate of 1 costs, so that of two rates that fit alike the lower wins.
-RATE_PRIOR = 15
-RARE = 0.1
-FITTED_ANSWERS = 300_000
-#: The log-odds that clear evidence gives, in the middle of either of its heaps.
-CLEAR = 12.0
-#: In nats: how much better flips must explain the labels, before any are believed in.
-SIGNIFICANT = 4
+FITTED_ANSWERS = 250_000
+#: In nats: how much better mistakes must explain the labels, before any are believed in.
+SIGNIFICANT = 1
+#: How far a column's odds of a mistake may exceed the median column's, unless it has heaps.
+MOST_ABOVE = 1.3
+
+#: For some rows and their answers: the prior's logits and what those add, each ``(values, rows)``.
+Weighed = Callable[[Tensor, Answers], tuple[Tensor, Tensor]]
 
 
-class Mistakes(nn.Module):
-    """The two rates of each answer. Concepts and raters share them until the answers object."""
+class Clues(NamedTuple):
+    """Some rows' evidence by value: the class's votes of its ``count``, and the ``others``."""
 
-    def __init__(self, answers: Answers) -> None:
+    votes: Tensor
+    count: Tensor
+    others: Tensor
+
+    @classmethod
+    def of(cls, evidence: Evidence, rows: Tensor, columns: Columns) -> "Clues":
+        yeses, count = evidence.votes[rows]
+        count = columns.total(count.T) / columns.of_concept.bincount()[:, None]
+        others = torch.stack([columns.values(each(rows), 0) for each in evidence.others])
+        return cls(columns.values(yeses, count), columns.spread(count), others)
+
+
+class Prior(nn.Module):
+    """The evidence's weights. Columns share them until their own labels say otherwise."""
+
+    def __init__(self, columns: Columns, clues: Clues) -> None:
         super().__init__()
-        sizes = answers.labels.shape[1], len(answers.rater_names), int(answers.certainty.max()) + 1
-        self.shared = nn.Parameter(torch.tensor([[-0.5, 0.0]]))
-        self.concepts, self.raters, self.levels = (nn.Parameter(torch.zeros(n, 2)) for n in sizes)
-
-    def rates(self, effects: Tensor) -> Tensor:
-        """From a size and a lean to the rates on 0s and on 1s, each below a half."""
-        logits = effects @ torch.tensor([[1.0, 1.0], [-1.0, 1.0]])
-        return LEAST_RATE + (0.5 - 2 * LEAST_RATE) * logits.sigmoid()
-
-    def forward(self, answers: Answers) -> Tensor:
-        """The log-probability of each label's answers if the truth is 0, and if it is 1."""
-        effects = (self.shared + self.concepts)[:, None]
-        if len(self.raters):
-            effects = effects + embedding(answers.raters, self.raters)
-        if len(self.levels) > 1:
-            effects = effects + embedding(answers.certainty, self.levels)
-        on_zeros, on_ones = self.rates(effects).unbind(-1)
-        yes, no = answers.labels.nan_to_num(), (1 - answers.labels).nan_to_num()
-        if_zero = yes * on_zeros.log() + no * (-on_zeros).log1p()
-        if_one = no * on_ones.log() + yes * (-on_ones).log1p()
-        return torch.stack([if_zero.sum(2), if_one.sum(2)])
-
-    @property
-    def lean(self) -> Tensor:
-        """Each concept's rate on 0s, less its rate on 1s."""
-        return -self.rates(self.shared + self.concepts).diff()[:, 0]
-
-    def penalty(self, free: Tensor) -> Tensor:
-        """Weak evidence cannot tell a high rate from a hard concept. So a concept's rates may
-        lie any way below the shared ones, and far above them only if it is ``free``."""
-        own, shared = self.rates(self.shared + self.concepts), self.rates(self.shared)
-        above = ((own - shared).relu() / (shared + 0.01)).square().sum(1)
-        outliers = sum((16 * each**2).log1p().sum() for each in (self.concepts, self.raters))
-        priors = self.levels.square().sum() / 2 + (100 * self.shared[0, 1] ** 2).log1p()
-        floor = (-5 - self.shared[0, 0]).relu() ** 2
-        return (
-            outliers + priors + floor + (2 * above.log1p() * ~free).sum() + RATE_PRIOR * own.mean()
-        )
-
-
-class Scales(nn.Module):
-    """The logit of π. Concepts share their weights until their own labels say otherwise."""
-
-    def __init__(self, votes: Votes, image_evidence: list[Tensor]) -> None:
-        super().__init__()
-        self.votes, self.image_evidence, self.shape = votes, image_evidence, votes.labels.shape
-        most = _in_batches(lambda rows: votes[rows][1], self.shape).max()
-        self.most_votes, sources = most.clamp(min=1), len(image_evidence) + 1
+        self.columns, self.most_votes = columns, clues.count.max().clamp(min=1)
+        sources = 1 + len(clues.others)
         self.shared = nn.Parameter(torch.ones(sources, 1))
-        self.own = nn.Parameter(torch.zeros(sources, self.shape[1]))
+        self.own = nn.Parameter(torch.zeros(sources, len(columns)))
         self.doubt = nn.Parameter(torch.ones(()))
-        self.bias = nn.Parameter(torch.zeros(self.shape[1]))
+        self.bias = nn.Parameter(torch.zeros(len(columns.of_value)))
 
-    def forward(self, rows: Tensor, middle: Tensor | float = 0.0) -> Tensor:
-        """``middle`` is the evidence that leaves the truth open. One-sided flips move it."""
-        # With a small doubt a class's vote is its mean, and with a large one its lead.
-        prior_votes, (lead, count) = self.doubt.clamp(-2, 10).exp(), self.votes[rows]
-        vote = (lead - middle * count) / (count + prior_votes)
-        image = [each[rows] for each in self.image_evidence]
-        evidence = [vote * (1 + prior_votes / self.most_votes), image[0] - middle, *image[1:]]
+    def forward(self, clues: Clues, neutral: Tensor | None = None) -> Tensor:
+        """``neutral`` is the share of votes that leaves the truth open. Mistakes can move it."""
+        neutral = 1 / self.columns.widths if neutral is None else neutral
         # Evidence that leaves a label out leans slightly against it. A negative weight
         # could use that to read the label back, so there is none.
-        weights = softplus(self.shared) * self.own.clamp(-8, 8).exp()
-        return self.bias + sum(w * each for w, each in zip(weights, evidence, strict=True))
+        weights = (softplus(self.shared) * self.own.clamp(-8, 8).exp())[:, self.columns.of_value]
+        # With a small doubt a class's vote is its mean, and with a large one its lead.
+        doubt = self.doubt.clamp(-2, 10).exp()
+        vote = (clues.votes - neutral[:, None] * clues.count) / (clues.count + doubt)
+        logits = self.bias[:, None] + (weights[0] * (1 + doubt / self.most_votes))[:, None] * vote
+        return logits + torch.bmm(weights[1:].T[:, None], clues.others.transpose(0, 1))[:, 0]
 
-    def steepen(self, factor: Tensor) -> None:
-        weights = softplus(self.shared) * factor
-        self.shared.copy_(weights + (-(-weights).expm1()).log())
-        self.bias.mul_(factor)
+    def steeper(self, factor: float) -> "Prior":
+        other = deepcopy(self, {id(self.columns): self.columns})
+        weights = softplus(self.shared.data) * factor
+        other.shared.data = weights + (-(-weights).expm1()).log()
+        other.bias.data *= factor
+        return other
+
+    def temper(self, worth: Tensor) -> None:
+        """Flatten the columns in which another image's vote counts for more than a cell's own.
+
+        It cannot be worth more, but at high rates the fit is often too steep.
+        """
+        factor = (worth * self.most_votes / (softplus(self.shared[0]) * self.own[0].exp())).data
+        self.own.data += factor.clamp_(max=1).log()
+        self.bias.data *= self.columns.spread(factor)
 
     def penalty(self) -> Tensor:
-        return 2 * self.own.square().sum() + self.bias.square().sum() / 18
+        return 2 * self.own.square().sum() + self.bias.square().sum() / 9
 
 
-def weigh(answers: Answers, scales: Scales, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """The log-odds that each concept is there: by the evidence, and with its answers too."""
-    order = torch.randperm(len(classes), generator=stream(0, "audit"))
-    rows = order[: max(2000, FITTED_ANSWERS // answers.labels[0].numel())]
-    sample, mistakes = answers.take(rows), Mistakes(answers)
-    shares, known = sample.shares, ~sample.shares.isnan()
+def weigh(columns: Columns, answers: Answers, evidence: Evidence, classes: Tensor) -> Weighed:
+    """Fit the prior and the mistakes, on a sample of the rows if there are many."""
+    rows = _sample(answers, torch.randperm(len(classes), generator=stream(0, "audit")))
+    said, clues = Said.of(answers.take(rows), columns), Clues.of(evidence, rows, columns)
+    known, several = said.given.amax(2), has_second_opinions(answers.take(rows))
+    shares = said.chosen.sum(2) / said.given.sum(2).clamp(min=1)
     # A column of one value has nothing to teach about the evidence or the rate.
-    varies = (shares > 0).any(0) & (shares < 1).any(0)
-    counted, several = known & varies, has_second_opinions(sample)
+    varies = columns.total((shares > 0).any(1).float()) > 1
+    counted = (columns.total(known) > 0) & varies[:, None]
+    taught = shares * columns.spread(counted)
+
+    # First take every label for true. This predicts the labels, and so is too unsure of the truth.
+    plain = Prior(columns, clues)
 
     def plain_cost() -> Tensor:
-        logits = scales(rows)
-        misfit = softplus(logits) - shares.nan_to_num() * logits
-        return scales.penalty() + (misfit * counted).sum()
+        logits = plain(clues).clamp(-30, 30)
+        misfit = (columns.total(logits.exp()).log() * counted).sum() - (logits * taught).sum()
+        return plain.penalty() + misfit
 
-    _minimise(plain_cost, [scales], int(known.sum()), steps=40)
+    _minimise(plain_cost, [plain], counted, steps=25)
     with torch.no_grad():
-        plain, without_flips = _all_rows(scales), plain_cost()
-        clear, middle, half_gap = two_heaps(plain[rows], shares, classes[rows])
-        clear &= not several
-        plain.sub_(middle * clear).mul_((CLEAR / half_gap).where(clear, 1))
-        # Start from the other end: a steep slope, and flips to explain what contradicts it.
-        against = (shares - (plain[rows] > 0).float()).abs().nanmean(0).nan_to_num()
-        start = against.clamp(0.01, 0.45)
-        rarer_share = (0.5 - (shares.nanmean(0) - 0.5).abs()).nan_to_num()
-        rare = rarer_share < RARE
-        usual = (start if rare.all() else start[~rare]).median()
-        mistakes.shared[0, 0] = (2 * usual).logit() - 0.3
-        free = clear | several | (clear.float().mean() > 0.5)
-        mistakes.concepts[:, 0] = ((2 * start).logit() - (2 * usual).logit()) * (free | rare)
-        scales.steepen(1.5 / (1 - 2 * usual))
+        logits, without_mistakes = plain(clues), plain_cost()
+    heaps = {} if several else _heaps(columns, logits, shares, counted, classes[rows])
+    sharp = _sharpened(logits, heaps, columns)
+    contradicted = 1 - columns.total(columns.likeliest(sharp) * taught).sum(1) / counted.sum(1)
+    common = columns.most(taught.sum(1)) < 0.9 * counted.sum(1)
+    usual = float(
+        contradicted[common if common.any() else varies].median().nan_to_num().clamp(0.01, 0.42)
+    )
+
+    # Then start from the other end: steep evidence, and mistakes for what contradicts it.
+    prior, mistakes = plain.steeper(1.5 / (1 - 2 * usual)), Mistakes(columns, answers, 0.85 * usual)
+    has_heaps = torch.tensor([number in heaps for number in range(len(columns))])
+    by_heaps, weak = torch.zeros_like(has_heaps), columns.spread(~has_heaps & (not several))
+    mistakes.ceiling[weak & _unseen(columns, logits, shares, known, usual)] = NEVER
 
     def cost() -> Tensor:
-        logits, (if_zero, if_one) = scales(rows, mistakes.lean), mistakes(sample)
-        fit = torch.logaddexp(if_zero + logsigmoid(-logits), if_one + logsigmoid(logits))
-        return scales.penalty() + mistakes.penalty(free) - (fit * counted).sum()
+        logits = sharp.where(columns.spread(by_heaps)[:, None], prior(clues, mistakes.neutral()))
+        for_each, for_all = mistakes(said)
+        fit = (_log_evidence(columns, logits, for_each) + columns.total(for_all)) * counted
+        return prior.penalty() + mistakes.penalty() - fit.sum()
 
-    _minimise(cost, [scales, mistakes], int(known.sum()), steps=120)
+    _minimise(cost, [prior, mistakes], counted, steps=70)
     with torch.no_grad():
-        gain = without_flips - cost() + RATE_PRIOR * mistakes.rates(mistakes.shared).mean()
-        flipped = varies & (several or bool(gain > SIGNIFICANT))
-        prior = _all_rows(scales, mistakes.lean)
-        torch.where(flipped, prior, plain, out=prior)
-        mistakes.concepts[~flipped, 0] = -20
-        if not several:
-            _spare(prior, mistakes, flipped & ~clear & rare & (rarer_share < 0.75 * usual))
-            # Where the likelihood has not seen that the evidence is clear, count instead.
-            truth = (prior[rows] + _answers_odds(mistakes, sample)).sigmoid()
-            by_count = clear & (((truth - shares).abs().nanmean(0) - against).abs() > against / 5)
-            torch.where(by_count, plain, prior, out=prior)
-            mistakes.concepts[by_count] = -mistakes.shared
-            mistakes.concepts[by_count, 0] += (2 * start[by_count]).logit()
-        del plain
-        return prior, _answers_odds(mistakes, answers).add_(prior)
+        flawed = varies & (several or bool(without_mistakes - cost() > SIGNIFICANT))
+        truth = columns.softmax(prior(clues, mistakes.neutral()) + mistakes(said)[0])
+        wrong = 1 - columns.total(truth * taught).sum(1) / counted.sum(1)
+    # Where the likelihood has not seen that the evidence is clear, go by the heaps.
+    by_heaps |= has_heaps & (~flawed | (wrong < 0.8 * contradicted))
+    heaps = {number: each for number, each in heaps.items() if by_heaps[number]}
+    mistakes.ceiling[columns.spread(~flawed & ~by_heaps)] = NEVER
+    if _limit(mistakes, varies, weak) or heaps:
+        _minimise(cost, [prior, mistakes], counted, steps=30)
+    flawed = columns.spread(flawed & ~by_heaps)[:, None]
+    if not several:
+        prior.temper(mistakes.worth())
+
+    @torch.no_grad()
+    def weighed(rows: Tensor, own: Answers) -> tuple[Tensor, Tensor]:
+        clues = Clues.of(evidence, rows, columns)
+        logits = prior(clues, mistakes.neutral())
+        logits = logits.where(flawed, _sharpened(plain(clues), heaps, columns))
+        return logits, mistakes(Said.of(own, columns))[0]
+
+    return weighed
 
 
-def by_class(answers: Answers, classes: Tensor) -> tuple[Tensor, Tensor]:
+def by_class(columns: Columns, answers: Answers, classes: Tensor) -> Weighed:
     """As ``weigh``, if the class determines the concepts. Its images then answer one question."""
-    mistakes, concepts = Mistakes(answers), answers.labels.shape[1]
-    base = nn.ParameterList([torch.zeros(concepts)])
-    empty = torch.zeros(2, int(classes.max()) + 1, concepts)
-    rows = classes.argsort()[: max(2000, FITTED_ANSWERS // answers.labels[0].numel())]
-    sample = answers.take(rows)
+    mistakes, rows = Mistakes(columns, answers, 0.15), _sample(answers, classes.argsort())
+    said, base = Said.of(answers.take(rows), columns), torch.zeros(len(columns.of_value), 1)
+    bases, pooled = nn.ParameterList([base]), base.new_zeros(len(base), int(classes.max()) + 1)
 
     def cost() -> Tensor:
-        pooled = empty.index_add(1, classes[rows], mistakes(sample))
-        fit = (pooled + logsigmoid(torch.stack([-base[0], base[0]]))[:, None]).logsumexp(0)
-        return mistakes.penalty(torch.tensor(True)) + base[0].square().sum() / 4 - fit.sum()
+        for_each, for_all = mistakes(said)
+        together = pooled.index_add(1, classes[rows], for_each)
+        top = columns.most(together.detach())
+        fit = _log_evidence(columns, bases[0], together - columns.spread(top)) + top
+        return mistakes.penalty() + bases[0].square().sum() / 2 - fit.sum() - for_all.sum()
 
-    _minimise(cost, [mistakes, base], sample.labels.numel(), steps=120)
-    with torch.no_grad():
-        own = _answers_odds(mistakes, answers)
-        odds = (empty[0].index_add(0, classes, own) + base[0])[classes]
-        return odds - own, odds
+    _minimise(cost, [mistakes, bases], columns.total(said.given), steps=120)
+
+    @torch.no_grad()
+    def heard(answers: Answers) -> Tensor:
+        return mistakes(Said.of(answers, columns))[0]
+
+    for batch in torch.arange(len(classes)).split(len(rows)):
+        pooled.index_add_(1, classes[batch], heard(answers.take(batch)))
+    pooled += bases[0].data
+    return lambda rows, own: (pooled[:, classes[rows]] - heard(answers.take(rows)), heard(own))
 
 
 def at_rate(odds: Tensor, rate: float) -> Tensor:
@@ -198,72 +201,62 @@ def has_second_opinions(answers: Answers) -> bool:
     return int((counts > 1).sum()) >= min(200, int((counts > 0).sum()) / 2)
 
 
-def wrong_probability(labels: Tensor, truth_logits: Tensor, flip_rate: Tensor | float) -> Tensor:
-    """Bayes' rule for one rate: the log-odds of a flip, less the evidence's for the label."""
-    odds = torch.as_tensor(flip_rate, dtype=torch.float64).logit()
-    return (odds - (2 * labels - 1) * truth_logits.double()).sigmoid()
+def _log_evidence(columns: Columns, logits: Tensor, log_likelihood: Tensor) -> Tensor:
+    """For each cell, the log of the sum over its values of prior × likelihood."""
+    prior = logits.clamp(-30, 30).exp()
+    joint = prior * log_likelihood.clamp(max=50).exp()
+    return (columns.total(joint) / columns.total(prior)).log()
 
 
-def _all_rows(scales: Scales, middle: Tensor | float = 0.0) -> Tensor:
-    return _in_batches(lambda rows: scales(rows, middle), scales.shape)
+def _heaps(
+    columns: Columns, logits: Tensor, shares: Tensor, counted: Tensor, classes: Tensor
+) -> dict[int, Heaps]:
+    found = {
+        number: find_heaps(logits[values][:, rows], shares[values][:, rows], classes[rows])
+        for number, (values, rows) in enumerate(zip(columns.members, counted, strict=True))
+        if rows.any()
+    }
+    return {number: heaps for number, heaps in found.items() if heaps}
 
 
-def _answers_odds(mistakes: Mistakes, answers: Answers) -> Tensor:
-    shape = answers.labels.shape[:2]
-    return _in_batches(lambda rows: mistakes(answers.take(rows)).diff(dim=0)[0], shape)
+def _sharpened(logits: Tensor, heaps: dict[int, Heaps], columns: Columns) -> Tensor:
+    logits = logits.clone()
+    for number, each in heaps.items():
+        logits[columns.members[number]] = each(logits[columns.members[number]])
+    return logits
 
 
-def _in_batches(compute: Callable[[Tensor], Tensor], shape: torch.Size) -> Tensor:
-    found = torch.empty(shape)
-    for rows in torch.arange(shape[0]).split(ROWS_AT_ONCE):
-        found[rows] = compute(rows)
-    return found
+def _unseen(columns: Columns, logits: Tensor, shares: Tensor, known: Tensor, rate: float) -> Tensor:
+    """Values that the evidence knows nothing of, and that are too rare for the usual mistakes.
 
-
-def two_heaps(logits: Tensor, shares: Tensor, classes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Which concepts have clear evidence, the point between its two heaps, and half their gap.
-
-    Evidence is clear if hardly any image lies between the heaps. An answer that it contradicts is
-    then no borderline case. The likelihood cannot see that: a gentle slope through two points
-    fits as well as a step.
+    Their few cells may well be true, and to repair them would erase the value.
     """
-    known = ~shares.isnan()
-    middle = (logits.amax(0) + logits.amin(0)) / 2
-    for _ in range(10):
-        upper = logits > middle
-        low, high = (logits.where(side, torch.nan).nanmean(0) for side in (~upper, upper))
-        middle = (low + high) / 2
-    half_gap = (high - low) / 2
-    smaller = upper.float().mean(0).minimum((~upper).float().mean(0))
-    between = ((logits - middle).abs() < half_gap / 5).float().mean(0) / (2 * smaller)
-    yeses = [shares.where(side, torch.nan).nanmean(0) for side in (~upper, upper)]
-    sizes = [(side & known).sum(0) for side in (~upper, upper)]
-    apart = yeses[1] - yeses[0] > 2 * (1 / sizes[0] + 1 / sizes[1]).sqrt()
-    apart &= (yeses[0] < 0.5) & (yeses[1] > 0.5)
-    against = (shares - upper.float()).abs().nanmean(0)
-    # One heap, cut in two, has an eighth of its images there.
-    hollow = between <= (against / 2 + 0.001).clamp(max=max(0, 0.08 - 0.6 / len(logits) ** 0.5))
-    step = yeses[1].where(upper, yeses[0]).logit(1e-6)
-    misfits = [(softplus(each) - shares * each).nansum(0) for each in (step, logits)]
-    # Two or three classes make heaps by themselves, however little they say.
-    mixed = class_votes(upper.float(), classes)[0] * (2 * upper - 1) < 0
-    tested = (mixed.float().mean(0) > 0.05) | (against < 0.15) | (len(classes.unique()) > 3)
-    clear = hollow & apart & tested & (misfits[0] < misfits[1] + 1.5 * SIGNIFICANT)
-    return clear, middle.nan_to_num(), half_gap.nan_to_num(1).clamp(min=1e-6)
+    count = known.sum(1, keepdim=True).clamp(min=1)
+    said, guessed = (
+        (each - (each * known).sum(1, keepdim=True) / count) * known
+        for each in (shares, columns.softmax(logits))
+    )
+    errors_above_chance = torch.cosine_similarity(said, guessed) * count[:, 0].sqrt()
+    too_rare = shares.sum(1) / count[:, 0] < min(0.75 * rate, 0.1) / (columns.widths - 1)
+    return too_rare & (errors_above_chance < 5)
 
 
-def _spare(prior: Tensor, mistakes: Mistakes, too_rare: Tensor) -> None:
-    """Squeeze the evidence, in the same order, until it overrules none of their labels.
-
-    A column that is too rare to have the others' flips is not like them. Its few 1s may well be
-    true, and to repair it would erase the concept.
-    """
-    rates = mistakes.rates(mistakes.shared + mistakes.concepts)[too_rare]
-    limits = 0.99 * ((1 - rates.flip(1)) / rates).log()
-    limit = limits[:, 0].where(prior[:, too_rare] < 0, limits[:, 1])
-    prior[:, too_rare] = limit * (prior[:, too_rare] / limit).tanh()
+def _limit(mistakes: Mistakes, varies: Tensor, values: Tensor) -> bool:
+    """Weak evidence cannot tell a high rate from a hard concept, so keep near the others' rate."""
+    effects = mistakes.effects().detach()
+    usual = mistakes.columns.most(effects)[varies].median().sigmoid()
+    ceiling = (MOST_ABOVE * usual).clamp(max=0.99).logit()
+    mistakes.ceiling[above := values & (effects > ceiling)] = ceiling
+    return bool(above.any())
 
 
-def _minimise(cost: Callable[[], Tensor], parts: list[nn.Module], count: int, steps: int) -> None:
-    weights = [weight for part in parts for weight in part.parameters()]
+def _sample(answers: Answers, order: Tensor) -> Tensor:
+    answered = order[answers.labels.isfinite().flatten(1).any(1)[order]]
+    return answered[: max(2000, FITTED_ANSWERS // answers.labels[0].numel())]
+
+
+def _minimise(
+    cost: Callable[[], Tensor], parts: list[nn.Module], cells: Tensor, steps: int
+) -> None:
+    weights, count = [weight for part in parts for weight in part.parameters()], int(cells.sum())
     minimise(lambda: cost() * 100 / max(count, 1), weights, steps)

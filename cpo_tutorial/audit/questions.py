@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
-from cpo_tutorial.audit.labels import Audit
+from cpo_tutorial.audit.findings import Audit
 from cpo_tutorial.audit.review import SUSPECT, choose
 from cpo_tutorial.data.tables.concepts import UNKNOWN, YES_NO, ConceptColumn
 from cpo_tutorial.data.tables.formats import read_cells
@@ -20,6 +20,7 @@ from cpo_tutorial.data.tables.text import key
 
 REVIEW_COLUMNS = ("image", "concept", "truth")
 SHOWN = 200
+NONE = "(none)"
 TRUTHS = YES_NO | {"1": 1, "0": 0, "1.0": 1, "0.0": 0, "1,0": 1, "0,0": 0}
 
 
@@ -44,30 +45,35 @@ def by_column(table: LabelTable, values: Tensor) -> tuple[Tensor, ...]:
 
 def questions(table: LabelTable, audit: Audit, reviewed: Tensor) -> list[list[Question]]:
     """The worst suspects, the cells to review, and those that have been."""
-    doubts, truths = (by_column(table, each) for each in (audit.p_wrong, reviewed))
-    labels = by_column(table, audit.labels)
-    # A cell of words is as doubtful as the word that it holds.
-    doubt = torch.stack(
-        [p.gather(1, c.argmax(1, keepdim=True))[:, 0] for p, c in zip(doubts, labels, strict=True)],
-        dim=1,
-    ).flatten()
-    done = torch.stack([each.isfinite().all(1) for each in truths], 1).flatten()
-    doubt[done] = torch.nan
+    layout, done = audit.layout, ~audit.layout.any_of(reviewed.isnan()).flatten()
+    doubt = audit.doubt.flatten().where(~done, torch.nan)
+    offered = [*map(_choices, table.columns, layout.optional.tolist())]
 
     def question(place: int) -> Question:
         row, number = divmod(place, len(table.columns))
-        column, given = table.columns[number], labels[number][row].nan_to_num()
-        label = int(given.argmax() if column.is_words else given)
-        other = doubts[number][row] - given if column.is_words else 1 - given
-        other = truths[number][row] if done[place] else other
-        truth = int(other.argmax() if column.is_words else other)
-        choices = column.spellings if column.is_words else ("0", "1")
-        return Question(row, column.name, choices, label, truth, doubt[place].item())
+        column, words = table.columns[number], layout.members[number]
+        words = words[words < reviewed.shape[1]]
+
+        def by_choice(of_words: Tensor, whole: float) -> Tensor:
+            none = whole - of_words.sum(0, keepdim=True)
+            parts = (of_words, none) if column.is_words else (none, of_words)
+            return torch.cat(parts)[: len(offered[number])]
+
+        given, p_wrong = audit.labels[row, words].nan_to_num(), audit.doubt[row, number].item()
+        label = int(by_choice(given, 1).argmax())
+        other = by_choice(audit.p_wrong[row, words] * (1 - given), p_wrong)
+        other[label] = -1
+        truth = by_choice(reviewed[row, words], 1) if done[place] else other
+        return Question(row, column.name, offered[number], label, int(truth.argmax()), p_wrong)
 
     suspects = int((doubt > SUSPECT).sum())
     worst = doubt.nan_to_num().topk(min(suspects, SHOWN)).indices
     kinds = worst, choose(doubt, suspects), done.nonzero()[:, 0]
     return [[*map(question, places.tolist())] for places in kinds]
+
+
+def _choices(column: ConceptColumn, optional: bool) -> tuple[str, ...]:
+    return (*column.spellings, *[NONE] * optional) if column.is_words else ("0", "1")
 
 
 def read_review(
@@ -99,7 +105,7 @@ def read_review(
             raise cells.fault(position, "concept", f"{table.name} has no concept {concept!r}.")
         part, choices = targets[key(concept)]
         if key(answer) not in choices:
-            allowed = "1 or 0" if "1" in choices else f"one of {[*choices]}"
+            allowed = "1 or 0" if "1" in choices else f"one of {[*choices][2:] or [*choices]}"
             raise cells.fault(position, "truth", f"{answer!r} is no answer. Write {allowed}.")
         cell, value = part[rows[image]], choices[key(answer)]
         if (cell == 1 - value).any():
@@ -114,7 +120,8 @@ def _meanings(column: ConceptColumn) -> Iterator[tuple[str, dict[str, Tensor]]]:
         not_it = (1 - word).where(word == 1, torch.nan)
         yield name, {text: word if yes else not_it for text, yes in TRUTHS.items()}
     if column.is_words:
-        yield column.name, dict(zip(map(key, column.spellings), words, strict=True))
+        spelt = dict(zip(map(key, column.spellings), words, strict=True))
+        yield column.name, dict.fromkeys([NONE, "none"], 0 * words[0]) | spelt
 
 
 def holds_answers(review: Path) -> bool:

@@ -10,12 +10,15 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import as_path, check_writable, claimed, digest
+from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import evidence_inputs
-from cpo_tutorial.audit.labels import Audit, audit_split, check_request, leaning
+from cpo_tutorial.audit.findings import Audit
+from cpo_tutorial.audit.labels import audit_split, check_request
 from cpo_tutorial.audit.outputs import FILES, write_audit
 from cpo_tutorial.audit.questions import by_column, read_review
-from cpo_tutorial.data.answers import hardened
+from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.data.images import CENTRE_CROP, naming_unreadable
+from cpo_tutorial.data.splitting import TooFewRows
 from cpo_tutorial.data.tables.reader import LabelTable, images_folder, read_table
 from cpo_tutorial.models.backbones import FROZEN_BACKBONE, GIVEN_FEATURES
 
@@ -28,7 +31,7 @@ class TableAudit(Audit):
 
     Attributes:
         suspects: A row for each known label, most suspect first, with the columns ``image``,
-            ``concept``, ``label`` and ``p_wrong``.
+            ``concept``, ``label`` and ``p_wrong``. A cell of words has one row, for its own word.
     """
 
     suspects: pd.DataFrame
@@ -69,7 +72,8 @@ def audit_table(
         class_determines: Whether all images of a class truly have the same concepts.
         repair: Whether to take the errors for random, and change labels on the images' and
             classes' evidence alone. Otherwise a change needs a review, raters, a stated rate or
-            ``class_determines``. Either way, only a review's answer changes a test row.
+            ``class_determines``. Either way, only a review's answer changes a test row, be it
+            named in the table or drawn as ``load_table`` would.
         overwrite: Whether to replace an earlier audit in ``out``. A review's answers never are.
         report: Whether to print what was understood of the table.
         options: ``root`` and how to read the table, as in ``load_table``.
@@ -80,8 +84,7 @@ def audit_table(
     if report:
         print(table, flush=True)
     split, truth = table.everything, None
-    shares = leaning(split.answers) if split.answers else split.concepts
-    _keep_one_word(table, labels := hardened(shares), shares, shares)
+    labels, columns, is_test = split.concepts, _columns(table), _test_rows(table, options)
     if reviewed is not None:
         truth, folder = (
             torch.full_like(labels, torch.nan),
@@ -103,11 +106,14 @@ def audit_table(
             images = table.images if whole_image else replace(table.images, keep=CENTRE_CROP)
             inputs = evidence_inputs(images, backbone, image_size, progress, precision)
         split = replace(split, inputs=inputs)
-    found = audit_split(split, progress, truth, flip_rate, class_determines, labels)
+    named_test = None if "test" in table.drawn else is_test
+    found = audit_split(split, columns, progress, truth, flip_rate, class_determines, named_test)
     truth = torch.full((), torch.nan).expand_as(labels) if truth is None else truth
-    _keep_one_word(table, found.repaired, found.p_wrong.float().sub_(labels).abs_(), labels)
-    _hold_back(table, found, truth, repair or found.grounds not in ("evidence", "nothing"))
+    has_grounds = repair or found.grounds not in ("evidence", "nothing")
+    held = (is_test | (not has_grounds))[:, None] & ~columns.any_of(truth.isfinite())
+    torch.where(held[:, columns.of_concept], found.labels, found.repaired, out=found.repaired)
     found.concepts.index = pd.Index(table.concept_names)
+    found.columns.index = pd.Index([column.name for column in table.columns])
     audit = TableAudit(**vars(found), suspects=_suspects(table, found))
     if out is not None:
         if isinstance(given := _given(source), Path):
@@ -126,25 +132,25 @@ def _given(source: Source) -> Path | pd.DataFrame:
     return source if isinstance(source, pd.DataFrame) else as_path(source)
 
 
-def _keep_one_word(table: LabelTable, labels: Tensor, p_yes: Tensor, given: Tensor) -> None:
-    """In place. A cell that has or was given any word gets one: the likeliest."""
-    parts = (by_column(table, each) for each in (labels, p_yes, given))
-    for column, part, chances, before in zip(table.columns, *parts, strict=True):
-        if column.is_words:
-            rows = chances.isfinite().all(1) & (before.ne(0) | part.ne(0)).any(1)
-            part[rows] = torch.eye(part.shape[1])[chances[rows].argmax(1)]
+def _columns(table: LabelTable) -> Columns:
+    answers = table.everything.answers or Answers.of(table.everything.concepts)
+    parts = by_column(table, answers.labels)
+    choices = [number for number, part in enumerate(parts) for _ in range(part.shape[1])]
+    words = [column.is_words for column in table.columns]
+    blank = [bool((part.sum(1) == 0).any()) or part.shape[1] == 1 for part in parts]
+    return Columns(choices, [not w or b for w, b in zip(words, blank, strict=True)])
 
 
-def _hold_back(table: LabelTable, found: Audit, truth: Tensor, has_grounds: bool) -> None:
-    """In place, undo the changes that nothing entitles the audit to."""
-    rows = torch.tensor([s == "test" or not has_grounds for s in table.splits or [""] * len(truth)])
-    parts = (by_column(table, each) for each in (found.repaired, found.labels, truth))
-    for after, before, answers in zip(*parts, strict=True):
-        unanswered = answers.isnan().all(1)
-        after[rows & unanswered] = before[rows & unanswered]
-        for value in (0, 1):  # No value is erased, unless a person answered for all its cells.
-            erased = (before == value)[:, ~(after == value).any(0)].any(1) & unanswered
-            after[erased] = before[erased]
+def _test_rows(table: LabelTable, options: dict[str, Any]) -> Tensor:
+    """Those that the table names, or else those that training on it would draw."""
+    if "test" not in table.drawn:
+        return torch.tensor([name == "test" for name in table.splits or ()])
+    try:
+        drawn = table.divided(options.get("split_by", "content")).test.ids
+    except TooFewRows:
+        drawn = None
+    ids = pd.Index(table.cells.columns[table.image_column])
+    return torch.tensor(ids.isin([] if drawn is None else drawn))
 
 
 def _suspects(table: LabelTable, audit: Audit) -> pd.DataFrame:

@@ -45,7 +45,7 @@ def from_arrays(
         soft_labels: Allow labels between 0 and 1, and keep the raters' share of yeses.
         report: Whether to print what was understood.
     """
-    everything, class_names = as_split(features, concepts, classes, soft_labels)
+    everything, class_names = as_split(features, concepts, classes, groups, soft_labels)
     if concept_names is None:
         count = everything.concepts.shape[1]
         concept_names = getattr(concepts, "columns", [f"concept {n}" for n in range(count)])
@@ -62,7 +62,7 @@ def from_arrays(
     check_name("split_by", split_by, ("content", "row"))
     facts: dict[str, Any] = {"concept_names": names, "class_names": class_names}
     facts["loaded_with"] = (("split_by", split_by),) if split_by == "row" else ()
-    data = divided("arrays", everything, splits, range(len(everything)), groups, split_by, **facts)
+    data = divided("arrays", everything, splits, range(len(everything)), split_by, **facts)
     if report:
         labels = everything.concepts
         print(f"{data}\n{int(labels.isnan().sum()):,} of {labels.numel():,} labels unknown")
@@ -70,7 +70,7 @@ def from_arrays(
 
 
 def as_split(
-    features: Any, concepts: Any, classes: Any, soft: bool = False
+    features: Any, concepts: Any, classes: Any, groups: Any = None, soft: bool = False
 ) -> tuple[Split, tuple[str, ...]]:
     """Checked tensors, with the classes numbered in order, and the classes' names."""
     inputs, answers = _features(features), None
@@ -87,6 +87,8 @@ def as_split(
     numbers, names = pd.factorize(column.mask(missing) if missing.any() else column, sort=True)
     if (numbers < 0).any():
         raise InputError(f"Row {numbers.argmin()} has no class. Fill it in, or leave the row out.")
+    if groups is not None and len(groups) != len(inputs):
+        raise InputError(f"{len(inputs)} rows need as many groups, not {len(groups)}.")
     split = Split(
         inputs,
         labels,
@@ -94,6 +96,7 @@ def as_split(
         soft_labels=soft,
         answers=answers,
         ids=np.arange(len(inputs)),
+        groups=None if groups is None else np.array(groups, dtype=str),
     )
     return split, tuple(map(str, names))
 

@@ -19,7 +19,7 @@ from cpo_tutorial.data.images import ImageFiles, short_hash
 Inputs = Tensor | ImageFiles
 #: Gives a drawn data set as version 1 drew it, for what was stored then. A changed copy has none.
 Redraw = Callable[[], "ConceptData"]
-ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers", "ids")
+ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers", "ids", "groups")
 
 
 class Origin(NamedTuple):
@@ -61,6 +61,7 @@ class Split:
             are, and scores take them rounded.
         answers: Where raters or certainties are known, the answers behind each label.
         ids: What the user calls each row, such as its image's name in a table.
+        groups: For each row, the patient or the like whose rows belong together, where known.
     """
 
     inputs: Inputs
@@ -73,6 +74,7 @@ class Split:
     soft_labels: bool = False
     answers: Answers | None = None
     ids: np.ndarray | None = None
+    groups: np.ndarray | None = None
     by_row: "Redraw | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:

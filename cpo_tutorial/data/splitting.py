@@ -27,12 +27,15 @@ DRAWN_SHARES = {"test": 1 / 5, "val": 1 / 8}
 TELLING_WIDTH = 16
 
 
+class TooFewRows(InputError):
+    """No split can be drawn."""
+
+
 def divided(
     name: str,
     everything: Split,
     given: Sequence[str] | None,
     numbers: Sequence[Any],
-    groups: Sequence[Any] | None,
     split_by: str,
     **facts: Any,
 ) -> ConceptData:
@@ -40,7 +43,6 @@ def divided(
 
     Args:
         numbers: Those by which the user knows the rows.
-        groups: For each row, what it shares with the rows that must stay beside it.
         facts: The other fields of ``ConceptData``.
     """
     classes = np.array(facts["class_names"])[everything.classes.numpy()]
@@ -51,15 +53,15 @@ def divided(
             "row, so it cannot be learned. Check its spelling, move some of its rows to 'train', "
             "or leave them out."
         )
-    if groups is not None:
-        _check_groups(groups, splits, split_by)
+    if everything.groups is not None:
+        _check_groups(everything.groups, splits, split_by)
     absent = {each: share for each, share in DRAWN_SHARES.items() if each not in splits}
 
     data = partial(_data, name, everything, facts)
     by_row = partial(_by_row, data, splits, everything.classes, absent)
     if not absent or split_by == "row":
         return by_row()
-    found = data(_drawn(splits, classes, _units(everything, groups), absent))
+    found = data(_drawn(splits, classes, units_of(everything), absent))
     for part in (found, found.test):
         object.__setattr__(part, "by_row", by_row)
     return found
@@ -71,12 +73,10 @@ def _data(name: str, everything: Split, facts: dict[str, Any], splits: np.ndarra
     return ConceptData(name, train, val, test.hardened(), **facts)
 
 
-def _check_groups(groups: Sequence[Any], splits: np.ndarray, split_by: str) -> None:
-    if len(groups) != len(splits):
-        raise InputError(f"{len(splits)} rows need as many groups, not {len(groups)}.")
+def _check_groups(groups: np.ndarray, splits: np.ndarray, split_by: str) -> None:
     if split_by == "row":
         raise InputError("A split by row cannot keep groups together. Leave split_by out.")
-    spread = pd.Series(splits).groupby(np.array(groups, dtype=str)).unique()
+    spread = pd.Series(splits).groupby(groups).unique()
     if len(crossing := spread[spread.map(len) > 1]):
         raise InputError(
             f"Groups that lie in several splits: {len(crossing):,}, such as {crossing.index[0]!r} "
@@ -84,9 +84,9 @@ def _check_groups(groups: Sequence[Any], splits: np.ndarray, split_by: str) -> N
         )
 
 
-def _units(everything: Split, groups: Sequence[Any] | None) -> np.ndarray:
+def units_of(everything: Split) -> np.ndarray:
     """For each row, a name that it shares with its copies and its group, and theirs in turn."""
-    inputs, copies = everything.inputs, everything.hashes()
+    inputs, copies, groups = everything.inputs, everything.hashes(), everything.groups
     # Features differ between backbones and machines, so a table's names for its images go first.
     named = isinstance(inputs, Tensor) and getattr(everything.ids, "dtype", None) == np.dtype("O")
     owners = [*np.array(everything.ids)] if named else copies
@@ -141,7 +141,7 @@ def _lot(name: str) -> float:
 
 
 def _none_to_spare() -> NoReturn:
-    raise InputError(
+    raise TooFewRows(
         "No class has a training row to spare for validation or testing, since copies and groups "
         "stay together. Add more rows, and check that the classes are not ids."
     )

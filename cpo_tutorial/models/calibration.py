@@ -1,5 +1,6 @@
 """From a model's logits to probabilities that mean what they say, fitted on validation labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, cross_entropy
 
 from cpo_tutorial._support.minimise import minimise
-from cpo_tutorial.data.dataset import ConceptData, Split, group_numbers
+from cpo_tutorial.data.dataset import Split, group_numbers
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,9 @@ def _log_odds(logits: Tensor, chosen: Tensor) -> Tensor:
     return logits.gather(1, chosen) - others
 
 
-def choices_in(data: ConceptData) -> tuple[list[int], list[bool]]:
-    """A group is one choice if no image has two of its concepts."""
-    labels = torch.cat([data.train.concepts, data.val.concepts])
-    groups = group_numbers(data.concept_names)
+def choices_in(concept_names: Sequence[str], labels: Tensor) -> tuple[list[int], list[bool]]:
+    """A group is one choice if no row of the ``labels`` has two of its concepts."""
+    groups = group_numbers(concept_names)
     choices = torch.zeros_like(groups)
     optional: list[bool] = []
     for group in groups.unique():

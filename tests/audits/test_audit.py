@@ -8,7 +8,7 @@ import torch
 
 from cpo_tutorial import InputError, add_noise, recorded
 from cpo_tutorial.audit import audit_labels, repair
-from cpo_tutorial.audit.evidence import _kernel_map, _left_out, class_votes
+from cpo_tutorial.audit.evidence import Votes, _kernel_map, _left_out
 from cpo_tutorial.audit.review import SUSPECT, choose
 from cpo_tutorial.noise import flip_labels
 
@@ -72,7 +72,7 @@ def test_the_range_reaches_the_truth_where_weak_evidence_overstates_the_rate():
     features, truth, classes, lots = made_up(0.2, 0.7)
     labels = flip_labels(truth, 0.1, generator=lots)
     found = audit_labels(features, labels, classes)
-    assert 0 < found.rate_range[0] < share_wrong(labels, truth) < found.flip_rate
+    assert 0 == found.rate_range[0] < share_wrong(labels, truth) < found.flip_rate
 
 
 def test_exceptions_that_no_image_shows_pass_for_flips_until_a_review():
@@ -215,8 +215,8 @@ def test_evidence_leaves_each_label_out(monkeypatch):
     other = truth.clone()
     other[7] = 1 - other[7]
     for evidence in (
-        lambda labels: _left_out(_kernel_map(features), labels.__getitem__, 40),
-        lambda labels: class_votes(labels, classes)[0],
+        lambda labels: _left_out(_kernel_map(features), labels.__getitem__, torch.ones(40).bool()),
+        lambda labels: Votes(labels, classes)[:][0],
     ):
         assert torch.allclose(evidence(truth)[7], evidence(other)[7], atol=1e-5)
         assert not torch.allclose(evidence(truth)[17], evidence(other)[17])

@@ -65,14 +65,14 @@ def test_the_command_writes_suspects_a_repaired_table_and_a_page(table, capsys):
     assert (
         main(["audit", "labels.csv", "--repair", "--out", "out", "--ignore-columns", "ring"]) == 0
     )
-    assert "changes 3 of 179" in capsys.readouterr().out
+    assert "changes 2 of 119" in capsys.readouterr().out
     assert table.read_bytes() == before
-    assert json.loads(Path("out/audit.json").read_text())["changed_labels"] == 3
+    assert json.loads(Path("out/audit.json").read_text())["changed_labels"] == 2
 
     suspects = pd.read_csv("out/suspects.csv")
-    assert list(suspects) == ["image", "concept", "label", "p_wrong"] and len(suspects) == 179
+    assert list(suspects) == ["image", "concept", "label", "p_wrong"] and len(suspects) == 119
     assert suspects["p_wrong"].is_monotonic_decreasing
-    assert set(suspects["image"][:3]) == {"'=3.png", "6.png"}
+    assert set(suspects["image"][:2]) == {"'=3.png", "6.png"}
 
     given, mended = (read_table(p, ignore_columns=["ring"]) for p in (table, "out/repaired.csv"))
     for name in ("images", "concept_names", "class_names"):

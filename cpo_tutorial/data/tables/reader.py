@@ -36,7 +36,6 @@ class LabelTable:
         everything: The rows as one split.
         splits: Each row's ``"train"``, ``"val"`` or ``"test"``, if the table says.
         notes: What was left out or assumed.
-        groups: Each row's value in the group column, if there is one.
         loose_ids: A column that was left out, and whose ids tie images together.
     """
 
@@ -50,8 +49,26 @@ class LabelTable:
     class_names: tuple[str, ...]
     splits: list[str] | None
     notes: list[str]
-    groups: list[str] | None = None
-    loose_ids: str = ""
+    loose_ids: str
+
+    @property
+    def drawn(self) -> list[str]:
+        return [name for name in ("val", "test") if name not in (self.splits or ())]
+
+    def divided(self, split_by: str = "content", **facts: Any) -> ConceptData:
+        if (ids := self.loose_ids) and split_by != "row":
+            if self.drawn:
+                raise InputError(
+                    f"{self.name}: several images share each {ids!r}, and a drawn split would "
+                    f"part them. Add --group-column {ids!r} or, if they do not belong together, "
+                    "delete the column."
+                )
+            if pd.Series(self.splits).groupby(self.cells.columns[ids]).nunique().max() > 1:
+                notice(
+                    f"Images that share a {ids!r} lie in different splits, which flatters scores."
+                )
+        facts |= {"concept_names": self.concept_names, "class_names": self.class_names}
+        return divided(self.name, self.everything, self.splits, self.cells.rows, split_by, **facts)
 
     def __repr__(self) -> str:
         groups, labels = {*map(group_of, self.concept_names)}, self.everything.concepts
@@ -88,34 +105,12 @@ def load_table(
     """
     options = asdict(table_options(**options))
     table = read_table(source, root=root, **options)
-    drawn = [name for name in ("val", "test") if name not in (table.splits or ())]
-    if table.loose_ids and options["split_by"] != "row":
-        _check_loose_ids(table, bool(drawn))
-    data = divided(
-        *(table.name, table.everything, table.splits, table.cells.rows, table.groups),
-        split_by=options["split_by"],
-        concept_names=table.concept_names,
-        class_names=table.class_names,
-        loaded_with=tuple(options.items()),
-    )
+    data = table.divided(options["split_by"], loaded_with=tuple(options.items()))
     if report:
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
-        how = f" ({' and '.join(drawn)} drawn at random from each class)" if drawn else ""
+        how = f" ({' and '.join(table.drawn)} drawn at random from each class)" * bool(table.drawn)
         print(f"{table}\nSplits: {', '.join(sizes)}{how}")
     return data
-
-
-def _check_loose_ids(table: LabelTable, will_draw: bool) -> None:
-    name = table.loose_ids
-    splits = pd.Series(table.splits or "train", range(len(table.cells.rows)))
-    if will_draw:
-        raise InputError(
-            f"{table.name}: several images share each {name!r}, and a drawn split would part "
-            f"them. Add --group-column {name!r} or, if they do not belong "
-            "together, delete the column."
-        )
-    if splits.groupby(table.cells.columns[name]).nunique().max() > 1:
-        notice(f"Images that share a {name!r} lie in different splits, which flatters the scores.")
 
 
 def read_table(
@@ -152,12 +147,8 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
     loose = "" if groups else repeating_ids(cells, roles, others, images, classes)
     columns, answers = read_answers(cells, roles, others, images, how)
     if answers:
-        _check_one_each(
-            cells,
-            roles,
-            first[images],
-            {"class": classes.tolist(), "split": splits, "group": groups},
-        )
+        of_image = {"class": classes.tolist(), "split": splits, "group": groups}
+        _check_one_each(cells, roles, first[images], of_image)
         classes, splits = classes[first], splits and [splits[row] for row in first]
         groups = groups and [groups[row] for row in first]
         kept = [*filter(None, (*map(roles.get, ("image", "class", "split", "group")), loose))]
@@ -165,27 +156,17 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
 
     files = ImageFiles(tuple(paths[row] for row in first if paths))
     inputs = read_features(how.features, cells.columns[image_column])[0] if how.features else files
-    found = files if paths else None
     labels = torch.cat([column.labels for column in columns], 1)
-    ids = np.array(cells.columns[image_column], dtype=object)
-    everything = Split(
-        inputs, labels, classes, soft_labels=how.soft_labels, answers=answers, ids=ids
+    rows: dict[str, Any] = {"ids": np.array(cells.columns[image_column], dtype=object)}
+    rows |= {"answers": answers, "groups": groups and np.array(groups, dtype=str)}
+    everything = Split(inputs, labels, classes, soft_labels=how.soft_labels, **rows)
+    names = tuple(concept for column in columns for concept in column.concept_names), class_names
+    found, notes = (
+        files if paths else None,
+        cells.notes + _oddities(columns, classes, names[1], how),
     )
-    names = tuple(concept for column in columns for concept in column.concept_names)
-    notes = cells.notes + _oddities(columns, classes, class_names, how)
     return LabelTable(
-        name,
-        cells,
-        image_column,
-        columns,
-        found,
-        everything,
-        names,
-        class_names,
-        splits,
-        notes,
-        groups,
-        loose,
+        name, cells, image_column, columns, found, everything, *names, splits, notes, loose
     )
 
 

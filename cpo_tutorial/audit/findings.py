@@ -1,0 +1,151 @@
+"""What an audit found, and how it says so. Every rate and count is of cells."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cpo_tutorial.audit.columns import Columns
+from cpo_tutorial.audit.mistakes import Said
+from cpo_tutorial.data.answers import Answers
+
+#: What a rate can rest on, and how a report says so.
+GROUNDS = {
+    "evidence": "It takes errors for random flips. A true exception that its image does not "
+    "show looks the same, so review some.",
+    "nothing": "With one answer each, a mistake looks like an unusual image. A review of 200 "
+    "labels would settle it, as would a second rater, or a rate that you state.",
+    "raters": "It rests on how often the raters disagree, and misses a mistake that all make.",
+    "classes": "It rests on your word that the class determines the concepts.",
+    "stated": "It rests on the rate that you stated.",
+    "review": "It rests on the review, and the range is a 95% interval.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """What an audit found. In its rates and counts, a cell of words is one label.
+
+    Attributes:
+        flip_rate: The estimated share of labels that are wrong. If it is not ``settled``, this
+            is only the share that the labels show to be.
+        disagreement: The share that the evidence would have guessed otherwise.
+        labels: As they were given, ``(n, concepts)``. Of several answers, the commonest.
+        p_wrong: Each label's probability of being wrong, and NaN for an unknown one. What cannot
+            be told from an unusual image gets up to a half. A cell's own word has the cell's.
+        posterior: The probability that each concept is truly there, even where its label is
+            unknown, ``(n, concepts)``.
+        repaired: The labels, with each cell's likeliest value. No value vanishes from a column.
+        rate_range: The least and the most that the share of wrong labels may be.
+        grounds: What the rate rests on: ``"evidence"``, ``"raters"``, ``"classes"``,
+            ``"stated"``, ``"review"`` or ``"nothing"``.
+        columns: For each column its ``answers``, the share that is ``wrong``, and the ``most``
+            that may be.
+        concepts: The same for each concept, with the shares of its true 1s that were ``missed``
+            and of its true 0s that were ``added``.
+        raters: The same for each rater, worst first. ``careless`` marks those far worse than
+            the others.
+    """
+
+    flip_rate: float
+    disagreement: float
+    labels: Tensor
+    p_wrong: Tensor
+    repaired: Tensor
+    _: KW_ONLY
+    posterior: Tensor
+    rate_range: tuple[float, float]
+    grounds: str
+    columns: pd.DataFrame
+    concepts: pd.DataFrame
+    raters: pd.DataFrame
+    layout: Columns
+    #: ``p_wrong`` by cell, ``(n, columns)``.
+    doubt: Tensor
+
+    @property
+    def settled(self) -> bool:
+        return self.grounds != "nothing"
+
+    @property
+    def changed(self) -> Tensor:
+        return self.repaired == 1 - self.labels
+
+    @property
+    def changed_cells(self) -> int:
+        return int(self.layout.any_of(self.changed).sum())
+
+    def ranking(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the concept of every known cell, most suspect first.
+
+        The concept is the word that the cell holds or, if it has none, the likeliest.
+        """
+        order = np.argsort(-self.doubt.numpy().ravel(), kind="stable")  # NaN goes last.
+        rows, columns = np.divmod(order[: int(self.doubt.isfinite().sum())], len(self.layout))
+        named = torch.empty(self.doubt.shape, dtype=torch.int32)
+        for column, values in enumerate(self.layout.members):
+            words = values[values < self.labels.shape[1]]
+            named[:, column] = words[(2 * self.labels[:, words] + self.p_wrong[:, words]).argmax(1)]
+        return rows, named.numpy()[rows, columns]
+
+    def __repr__(self) -> str:
+        span = "{:.1%} to {:.1%}".format(*self.rate_range)
+        rate = f"An estimated {self.flip_rate:.1%} of the labels are wrong ({span})."
+        if not self.settled:
+            rate = f"These labels cannot settle how many are wrong: anything from {span}."
+        known_raters = self.settled and len(self.raters)
+        careless = self.raters[self.raters["careless"]] if known_raters else pd.DataFrame()
+        named = [f"{name!r} ({row['wrong']:.0%} wrong)" for name, row in careless[:5].iterrows()]
+        known = int(self.doubt.isfinite().sum())
+        return (
+            f"{rate}\n{GROUNDS[self.grounds]}\n"
+            + f"Careless raters: {len(careless)}, led by {', '.join(named)}.\n" * bool(named)
+            + f"The repair changes {self.changed_cells:,} of {known:,} known labels."
+        )
+
+
+def rates(
+    columns: Columns, answers: Answers, given: Tensor, posterior: Tensor, most: Tensor
+) -> dict[str, Any]:
+    """An audit's three tables. ``given`` and ``posterior`` are ``(values, rows)``."""
+    words = len(columns.of_concept)
+    wrong = 1 - columns.total(given * posterior)
+    by_column = {"answers": wrong.isfinite().sum(1), "wrong": wrong.nanmean(1).relu(), "most": most}
+    concepts = _by_word(given[:words], posterior[:words], lambda each: each.nansum(1))
+    return {
+        "columns": pd.DataFrame({name: each.numpy() for name, each in by_column.items()}),
+        "concepts": concepts.assign(most=most[columns.of_concept].numpy()),
+        "raters": _raters(columns, answers, posterior) if answers.rater_names else pd.DataFrame(),
+    }
+
+
+def _by_word(labels: Tensor, truth: Tensor, total: Callable[[Tensor], Tensor]) -> pd.DataFrame:
+    """``total`` adds up by concept or by rater. ``truth`` is the probability of a 1."""
+    agreed, count = total(truth * labels), total(labels.isfinite().float())
+    ones = total(truth.where(labels.isfinite(), 0))
+    missed, added = (ones - agreed).relu(), (total(labels) - agreed).relu()
+    shares = {"answers": count.long(), "wrong": (missed + added) / count}
+    shares |= {"missed": missed / ones, "added": added / (count - ones)}
+    return pd.DataFrame({name: each.numpy() for name, each in shares.items()})
+
+
+def _raters(columns: Columns, answers: Answers, posterior: Tensor) -> pd.DataFrame:
+    said, names = Said.of(answers, columns), answers.rater_names
+
+    def total(values: Tensor) -> Tensor:
+        who = said.raters[: len(values)].flatten()
+        return who.bincount(values.nan_to_num().flatten().double(), len(names))
+
+    truth = posterior[..., None]
+    raters = _by_word(answers.labels.transpose(0, 1), truth[: len(columns.of_concept)], total)
+    count = total(said.chosen).numpy()
+    wrong = total(said.chosen * (1 - truth)).numpy() / count.clip(min=1)
+    others = ((wrong * count).sum() - wrong * count) / (count.sum() - count).clip(min=1)
+    chance = 2 * (wrong * (1 - wrong) / count.clip(min=1)).clip(min=0) ** 0.5
+    careless = (wrong - chance > 1.5 * others + 0.02) & (count < count.sum())
+    raters = raters.assign(answers=count.astype(int), wrong=wrong, careless=careless)
+    return raters.set_axis(pd.Index(names)).sort_values("wrong", ascending=False)
