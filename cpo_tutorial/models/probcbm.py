@@ -174,7 +174,8 @@ class AnchorClassifier(nn.Module):
 
 def _distances(points: Tensor, anchors: Tensor) -> Tensor:
     if points.device.type != "mps":
-        return torch.cdist(points, anchors)
+        # Flattened, since with few draws cdist would not use a matrix product.
+        return torch.cdist(points.flatten(0, 1), anchors).unflatten(0, points.shape[:2])
     # Older versions of torch have no gradient for cdist there.
     squares = (points**2).sum(-1, keepdim=True) - 2 * points @ anchors.T + (anchors**2).sum(-1)
     return squares.clamp(min=1e-12).sqrt()
