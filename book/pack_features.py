@@ -82,7 +82,7 @@ def pack_wbcatt(root: str) -> None:
 
 
 def pack_cebab(archive: str) -> None:
-    """The texts that have a majority for their stars. Each panel's five votes are shuffled."""
+    """The texts that have a majority for their stars, with five of each panel's votes."""
     from sentence_transformers import SentenceTransformer
 
     with zipfile.ZipFile(archive) as files:
@@ -91,6 +91,9 @@ def pack_cebab(archive: str) -> None:
             for split, name in enumerate(["train_inclusive", "dev", "test"])
         )
     texts = texts[texts["review_majority"].str.isdecimal()].sort_values(["split", "id"])
+    # A few texts occur in two splits, and only the earlier keeps them.
+    earliest = texts.groupby(texts["description"].str.lower().str.split().str.join(" ").to_numpy())
+    texts = texts[texts["split"] == earliest["split"].transform("min")]
     assert texts.groupby("original_id")["split"].nunique().max() == 1
     votes = np.full((len(texts), len(ASPECTS), 5), -1, "int8")
     # An edit inherits its original's votes, so the same rater must come first for both.
@@ -103,7 +106,7 @@ def pack_cebab(archive: str) -> None:
                 rater: lots.setdefault((text["original_id"], aspect, rater), random.random())
                 for rater in sorted(panel)
             }
-            words = [[*WORDS].index(panel[rater]) for rater in sorted(turn, key=turn.get)]
+            words = [[*WORDS].index(panel[rater]) for rater in sorted(turn, key=turn.get)[:5]]
             votes[row, column, : len(words)] = words
     model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
     write(

@@ -25,6 +25,7 @@ from .losses import bce_loss as bce_loss
 from .losses import cpo_loss as cpo_loss
 from .models.storage import load_model as load_model
 from .models.storage import save_model as save_model
+from .reports.benchmark import benchmark as benchmark
 from .reports.comparison import compare_losses as compare_losses
 from .reports.predictions import explain as explain
 from .reports.predictions import predict_table as predict_table

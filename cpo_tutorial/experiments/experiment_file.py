@@ -14,7 +14,7 @@ from cpo_tutorial._support.stored_settings import Values
 from cpo_tutorial.experiments.comparisons import Rule
 from cpo_tutorial.experiments.settings import SETTINGS, checked
 
-TABLES = ("settings", "grid", "tune", "tune_at", "methods", "compare")
+TABLES = ("settings", "grid", "tune", "tune_at", "tracks", "methods", "compare")
 KEYS = ("format_version", "measure", "tune_each_seed", *TABLES)
 
 
@@ -31,6 +31,11 @@ class Plan:
     settings: Values
     candidates: list[Values]
     tuned_at: Values
+    track: str = ""
+
+    @property
+    def names(self) -> Values:
+        return {"method": self.method} | ({"track": self.track} if self.track else {})
 
     @property
     def trials(self) -> list[Values]:
@@ -44,8 +49,12 @@ class Experiment:
     rule: Rule
 
 
-def read_experiment(path: Path) -> Experiment:
-    """Read an experiment file, and check every key and type before anything is run."""
+def read_experiment(path: Path, **tables: Values) -> Experiment:
+    """Read an experiment file, and check every key and type before anything is run.
+
+    Args:
+        tables: To use in place of the file's own, such as ``methods``.
+    """
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -62,7 +71,7 @@ def read_experiment(path: Path) -> Experiment:
             if key in SETTINGS:
                 raise InputError(f"{key} belongs under [settings] or [grid].")
             check_name("key", key, KEYS)
-        measure = content.get("measure", "scores")
+        measure, content = content.get("measure", "scores"), content | tables
         return Experiment(measure, list(_plans(content)), _rule(content))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -82,7 +91,11 @@ def _plans(content: Values) -> Iterator[Plan]:
         raise InputError(f"tune_each_seed must be true or false, not {each_seed!r}.")
 
     methods = _table(content, "methods") or {"": {}}
-    for method in methods:
+    tracks = _table(content, "tracks") or {"": {}}
+    for name in chain(*(_table(tracks, track) for track in tracks)):
+        if name in grid or name in tune:
+            raise InputError(f"{name} is in [tracks], and in [grid] or [tune] too. Keep one.")
+    for method, track in product(methods, tracks):
         own = dict(_table(methods, method))
         for key in own:
             check_name("setting", key, (*SETTINGS, "grid", "tune"))
@@ -96,8 +109,9 @@ def _plans(content: Values) -> Iterator[Plan]:
         where = {"seed": varied["seed"][0]} if "seed" in varied and not each_seed else {}
         where |= {k: v for k, v in tune_at.items() if k in varied}
         for point in _combinations(varied):
-            settings = shared | fixed | point
-            yield Plan(method, settings, _combinations(tuned) if tuned else [], settings | where)
+            settings = shared | _values(tracks, track) | fixed | point
+            candidates = _combinations(tuned) if tuned else []
+            yield Plan(method, settings, candidates, settings | where, track)
 
 
 def _rule(content: Values) -> Rule:

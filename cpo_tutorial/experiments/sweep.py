@@ -99,10 +99,10 @@ def _trial_row(method: str, values: Values, trial: Outcome) -> Values:
 
 def _rows(plan: Plan, outcome: Outcome, measure: Measure) -> list[Values]:
     if isinstance(outcome, Exception):
-        head = {"method": plan.method or "failed", **as_cells(plan.settings)}
+        head = {**plan.names, "method": plan.method or "failed", **as_cells(plan.settings)}
         return [head | {"error": explained(outcome)}]
     used = {k: None if k in measure.ignores else v for k, v in outcome.settings.as_dict().items()}
-    head = {"method": plan.method or outcome.settings.method, **as_cells(used)}
+    head = {**plan.names, "method": plan.method or outcome.settings.method, **as_cells(used)}
     return [head | row | {"error": ""} for row in outcome.saved()]
 
 

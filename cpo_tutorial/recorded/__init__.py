@@ -24,6 +24,10 @@ __all__ = [
 FOLDER = Path(__file__).parent
 #: Experiments for a GPU, which come with no results.
 FOR_GPUS = FOLDER / "for_gpus"
+BOARD = (
+    *("method", "track", "seed"),
+    *("task_accuracy", "concept_auc", "calibration_error", "corrected_accuracy"),
+)
 
 
 def experiment_names() -> list[str]:
@@ -57,6 +61,15 @@ def results(name: str, *, tuning: bool = False) -> pd.DataFrame:
     """What we recorded for an experiment, or with ``tuning`` the candidates that it tried."""
     check_name("recorded experiment", name, experiment_names())
     return read_results(experiment_path(name).with_suffix(".tuning.csv" if tuning else ".csv"))
+
+
+def best_tries(runs: pd.DataFrame) -> pd.DataFrame:
+    """Of the benchmark's runs, each method's best validated try on each track and seed."""
+    runs = runs.assign(error=runs["error"].fillna(""), source=runs.get("source", "recorded"))
+    merit = runs["val_score"].fillna(-1).groupby([runs[key] for key in BOARD[:3]], sort=False)
+    best = runs.loc[merit.idxmax()]
+    best.loc[best["model"] == "no_concepts", [*BOARD[4:7], "concept_weight"]] = float("nan")
+    return best[[*BOARD, "concept_weight", "source", "error"]].reset_index(drop=True)
 
 
 def paper_results() -> pd.DataFrame:

@@ -17,9 +17,9 @@ ROW_NAMES = ("weights", "update", "share", "round", "fold")
 
 def sweep_report(table: pd.DataFrame, study: Experiment) -> str:
     done = table[table["error"] == ""]
-    asked = pd.DataFrame(as_cells(plan.settings) | {"method": plan.method} for plan in study.plans)
-    varied = asked.groupby("method").nunique().max().loc[lambda count: count > 1]
-    at = [name for name in (*varied.index, *ROW_NAMES) if name in done and name != "seed"]
+    asked = pd.DataFrame(as_cells(plan.settings) | plan.names for plan in study.plans)
+    varied = asked.groupby([*study.plans[0].names]).nunique().max().loc[lambda count: count > 1]
+    at = [name for name in ("track", *varied.index, *ROW_NAMES) if name in done and name != "seed"]
     scores = [
         name for name in dict.fromkeys([*views.tables.SCORES, *study.rule.scores]) if name in done
     ]

@@ -26,7 +26,9 @@ _METHODS = {
     ("Label smoothing",): Look(MUTED, "v", dashed=True),
     ("Focal",): Look(INK, "D", dashed=True),
     ("GCE",): Look(WINE, "^"),
-    ("Forward, told 0.3",): Look(OLIVE, "D", dashed=True),
+    ("Posterior", "Posterior, BCE"): Look(INDIGO, "D"),
+    ("No concepts",): Look("#8a8a8a", "s"),
+    ("Forward, told 0.3", "Forward, told 0.2"): Look(OLIVE, "D", dashed=True),
     ("CBM-BCE + temperature",): Look(WINE, "s", dashed=True),
     ("CBM-CPO + temperature",): Look(INDIGO, dashed=True),
     ("CEM-BCE",): Look(PINK, "s", dashed=True),
@@ -38,8 +40,11 @@ _METHODS = {
 LOOKS = {name: look for names, look in _METHODS.items() for name in names}
 # Whatever is not a method is grey, so that a colour never means two things.
 _OTHERS = [Look(INK, dashed=True), Look("#8a8a8a", "s"), Look("#bbbbbb", "^", True), Look(INK, "v")]
+#: A reader's own methods, on the benchmark's figure.
+NEWCOMERS = [Look("#000000", "*"), Look("#000000", "P", True), Look("#000000", "X")]
 
 WORDING = {
+    "calibration_error": "calibration error",
     "task_accuracy": "task accuracy",
     "concept_auc": "concept ROC-AUC",
     "concept_balanced_accuracy": "concept balanced accuracy",

@@ -23,8 +23,9 @@ from cpo_tutorial.experiments.measures.memorisation import best_and_last, memori
 from cpo_tutorial.experiments.measures.streaming import first_round, stream_updates
 from cpo_tutorial.experiments.measures.uncertainty import fit_temperature, uncertainty_report
 from cpo_tutorial.experiments.results import ORDERS, packed, packed_by_epoch
-from cpo_tutorial.experiments.run import new_model, scored_run, train
+from cpo_tutorial.experiments.run import calibrated_run, new_model, scored_run, train
 from cpo_tutorial.experiments.settings import DATA_SETTINGS, SETTINGS, Settings
+from cpo_tutorial.metrics import calibration_error
 from cpo_tutorial.training.checkpoint import Checkpoint
 from cpo_tutorial.training.loop import history, train_stages
 from cpo_tutorial.training.recipe import Recipe
@@ -40,6 +41,17 @@ def scores(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
         curve = intervention_curve(result.model, result.data.test, order=order, seed=settings.seed)
         row[f"curve_{order}"] = packed(curve["task_accuracy"])
     return pd.DataFrame([row])
+
+
+def calibrated(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    """One row: the test scores, and the calibration error of the probabilities that people read."""
+    result = calibrated_run(source.prepared, settings, saver, _slow(source))
+    test = result.data.test.hardened()
+    probs = result.model.calibration.concept_probs(
+        predict(result.model, test.inputs).concept_logits
+    )
+    error = calibration_error(probs, test.concepts)
+    return pd.DataFrame([_timeless(result.metrics) | {"calibration_error": error}])
 
 
 def epochs(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
@@ -157,6 +169,7 @@ _OF_NOISE = {"noise", "noise_kind", "noise_on_zeros", "noisy_validation", "pretr
 _OF_IMAGES = {"backbone", "finetune", "last_stage", "image_size", "whole_image", "precision"}
 MEASURES = {
     "scores": Measure(scores),
+    "calibrated": Measure(calibrated),
     "epochs": Measure(epochs),
     "folds": Measure(folds),
     "best and last": Measure(both_ends),

@@ -1,0 +1,116 @@
+"""Entering the benchmark: its experiment file's sweep, with other methods in it."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cpo_tutorial import recorded
+from cpo_tutorial._support.devices import best_device
+from cpo_tutorial._support.errors import InputError, check_name
+from cpo_tutorial._support.files import as_path, claimed
+from cpo_tutorial.experiments.defaults import make_settings
+from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
+from cpo_tutorial.experiments.results import check_replaceable
+from cpo_tutorial.experiments.sweep import Runner
+from cpo_tutorial.losses import LOSSES
+from cpo_tutorial.reports.leaderboard import check_unused, write_leaderboard
+
+#: What an entry may set. All else is the protocol's, and the same for everyone.
+OWN_CHOICES = (
+    *("loss", "model", "randint", "repair", "concept_weight", "sharpness"),
+    *("class_prior", "imbalance_weights", "auxiliary_weight", "embedding_samples"),
+    *(name for loss in LOSSES.values() for name in loss.options.values()),
+)
+TRIES = 3
+
+
+def benchmark(
+    methods: Mapping[str, Mapping[str, Any]],
+    out: str | Path,
+    *,
+    tracks: str | Iterable[str] | None = None,
+    seeds: int | Iterable[int] = 5,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Run your methods by the benchmark's protocol, and set them beside the recorded ones.
+
+    Args:
+        methods: For each name its settings, such as ``{"Mine": {"loss": function}}``. They may
+            choose the loss and the model with their options, ``randint``, ``repair``, and three
+            values of ``concept_weight``. With ``{}``, the recorded board alone is written.
+        out: A folder for ``leaderboard.csv``, ``.md``, ``.tex`` and ``.html``, for ``noise.pdf``
+            and ``.png``, and for the runs. Those that are there are used again.
+        tracks: The default is all of them. The first is ``"cub_clean"``.
+        seeds: How many, or which. The recorded methods always show their five.
+        executor: As in ``sweep``.
+
+    Returns:
+        A row for each ``method``, ``track`` and ``seed``, with the scores of the try that
+        validated best. If every try failed, the scores are NaN and ``error`` says why.
+    """
+    path, board = recorded.experiment_path("benchmark"), recorded.results("benchmark")
+    chosen = [*board["track"].unique()]
+    for track in (chosen := chosen if tracks is None else _listed("tracks", tracks)):
+        check_name("track", track, board["track"].unique())
+    plans = _plans(path, methods, {*board["method"]}, _seeds(seeds))
+    plans = [plan for track in chosen for plan in plans if plan.track == track]
+    best_device()  # One that is not there would fail every run.
+    with claimed(out := as_path(out)):
+        check_unused(out)
+        check_replaceable(out / "runs.csv")
+        runs = [board.assign(source="recorded")]
+        if plans:
+            runner = Runner(path.parent, out.absolute() / "runs", None, False, executor, progress)
+            own = runner.tabulate(
+                "calibrated", plans, [p.settings for p in plans], out / "runs.csv"
+            )
+            runs.append(own.assign(source="yours"))
+        best = recorded.best_tries(pd.concat(runs, ignore_index=True))
+        write_leaderboard(best, chosen, out)
+    return best[best["track"].isin(chosen)].reset_index(drop=True)
+
+
+def _plans(path: Path, methods: Any, taken: set[str], seeds: list[int]) -> list[Plan]:
+    if not isinstance(methods, Mapping) or not all(
+        isinstance(v, Mapping) for v in methods.values()
+    ):
+        raise InputError('Give each method a name and settings: {"Mine": {"loss": function}}.')
+    entries = {}
+    for name, settings in methods.items():
+        if not isinstance(name, str) or not name.strip() or name in taken:
+            raise InputError(f"{name!r} is on the board already, or is no name. Choose another.")
+        for key in settings:
+            check_name("setting of an entry", key, OWN_CHOICES)
+        entries[name] = entry = dict(settings)
+        if "concept_weight" in entry:
+            weights = _listed("concept_weight", entry.pop("concept_weight"))
+            if len(weights) > TRIES:
+                raise InputError(f"Every method gets {TRIES} values of concept_weight, no more.")
+            entry["grid"] = {"concept_weight": weights}
+    if not entries:
+        return []
+    usual = dict.fromkeys(p.settings["concept_weight"] for p in _usual_plans(path))
+    grid = {"seed": seeds, "concept_weight": [*usual]}
+    plans = read_experiment(path, methods=entries, grid=grid).plans
+    for plan in plans:  # A setting that cannot work is named before anything is run.
+        make_settings(**plan.settings)
+    return plans
+
+
+def _usual_plans(path: Path) -> list[Plan]:
+    return read_experiment(path, methods={}).plans
+
+
+def _seeds(seeds: Any) -> list[int]:
+    return _listed("seeds", range(seeds) if isinstance(seeds, int) else seeds)
+
+
+def _listed(name: str, given: Any) -> list[Any]:
+    values = [*dict.fromkeys(given)] if isinstance(given, Iterable) else [given]
+    if not (values := [given] if isinstance(given, str) else values):
+        raise InputError(f"{name} is empty. Give at least one.")
+    return values

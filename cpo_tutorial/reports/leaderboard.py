@@ -1,0 +1,49 @@
+"""The benchmark's table in four formats, and its figure."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
+
+from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.files import FORMAT_VERSION, write_files
+from cpo_tutorial._support.pages import render
+from cpo_tutorial.data.tables.text import inert_table
+from cpo_tutorial.experiments.results import check_replaceable
+from cpo_tutorial.views.board import HEADS, NOTE, TRACKS, noise_figure, standings, tables
+
+FILES = ("leaderboard.md", "leaderboard.tex", "leaderboard.html", "noise.pdf", "noise.png")
+
+
+def check_unused(out: Path) -> None:
+    check_replaceable(out / "leaderboard.csv")
+    there = [name for name in FILES if (out / name).exists()]
+    if there and not (out / "leaderboard.csv").exists():
+        raise InputError(f"{out} holds a {there[0]} that is not ours. Choose another folder.")
+
+
+def write_leaderboard(best: pd.DataFrame, tracks: Sequence[str], out: Path) -> None:
+    found = pd.concat(standings(best[best["track"] == track]) for track in tracks)
+    text = inert_table(found.assign(format_version=FORMAT_VERSION)[["format_version", *found]])
+    facts = {"tables": tables(found), "heads": HEADS, "titles": TRACKS, "note": NOTE}
+    facts |= {"failures": found.query("error != ''"), "latex": _latex, "markdown": _markdown}
+    figure, files = noise_figure(best), {}
+    files["leaderboard.csv"] = text.to_csv(index=False, float_format="%.6g").encode("utf-8-sig")
+    for kind in ("md", "tex", "html"):
+        name = f"leaderboard.{kind}"
+        files[name] = render(f"reports/{name}", title="Concepts with wrong labels", **facts)
+    for kind in ("pdf", "png"):
+        figure.savefig(picture := io.BytesIO(), format=kind, dpi=200)
+        files[f"noise.{kind}"] = picture.getvalue()
+    write_files({out / name: content for name, content in reversed(files.items())})
+
+
+def _latex(text: str) -> str:
+    return unicode_to_latex(" ".join(text.split()), unknown_char_policy="replace")
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_|<>\[\]&$~#!:@])", r"\\\1", " ".join(text.split()))
