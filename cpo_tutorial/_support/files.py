@@ -98,6 +98,15 @@ def remove_scratch(path: Path, idle_seconds: float = -math.inf) -> None:
                 scratch.unlink()
 
 
+def csv_parts(table: Any, float_format: str) -> Iterator[bytes]:
+    """A data frame as CSV for ``write_files``. It can be more text than fits in memory."""
+    step = 1 + 1_000_000 // table.shape[1]
+    for start in range(0, len(table), step):
+        options = {"header": not start, "float_format": float_format, "lineterminator": "\n"}
+        text = table[start : start + step].to_csv(index=False, **options)
+        yield text.encode("utf-8" if start else "utf-8-sig")
+
+
 def as_json(content: dict[str, Any]) -> bytes:
     """``content`` with the format's version. NaN, which JSON lacks, becomes null."""
     text = json.dumps({"format_version": FORMAT_VERSION, **content})

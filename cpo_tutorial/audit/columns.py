@@ -17,13 +17,15 @@ class Columns:
     Args:
         choices: Each concept's column, numbered from 0.
         optional: For each column, whether a cell may hold none of its words.
+        groups: Each concept's group. Yes-or-no columns may share one, as a wing's colours do.
 
     Attributes:
         of_value: Each value's column. The concepts come first, and then the "none"s.
         widths: For each value, how many values its column has.
     """
 
-    def __init__(self, choices: Sequence[int], optional: Sequence[bool]) -> None:
+    def __init__(self, choices: Sequence[int], optional: Sequence[bool], groups: Tensor) -> None:
+        self.groups = groups
         self.of_concept, self.optional = torch.tensor(choices), torch.tensor(optional)
         self.of_value = torch.cat([self.of_concept, self.optional.nonzero()[:, 0]])
         self.widths = self.of_value.bincount()[self.of_value]
@@ -31,7 +33,7 @@ class Columns:
 
     @classmethod
     def yes_or_no(cls, concepts: int) -> "Columns":
-        return cls(range(concepts), [True] * concepts)
+        return cls(range(concepts), [True] * concepts, torch.arange(concepts))
 
     def __len__(self) -> int:
         return len(self.optional)
@@ -55,6 +57,11 @@ class Columns:
         """The sum in each cell, ``(columns, rows)``. It also takes the concepts' values alone."""
         empty = by_value.new_zeros(len(self), *by_value.shape[1:])
         return empty.index_add_(0, self.of_value[: len(by_value)], by_value)
+
+    def of_the_others(self, by_value: Tensor) -> Tensor:
+        """For each concept, the sum over the other concepts of its group, ``(concepts, rows)``."""
+        words = by_value[: len(self.groups)]
+        return torch.zeros_like(words).index_add_(0, self.groups, words)[self.groups] - words
 
     def spread(self, by_column: Tensor) -> Tensor:
         """Each column's entry, repeated for its values."""

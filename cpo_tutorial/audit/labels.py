@@ -273,7 +273,9 @@ def repair(
     classes = torch.cat([train.classes, val.classes])
     both = Split(inputs, concepts, classes, answers=answers, groups=groups)
     each_answer = answers.labels.transpose(1, 2).flatten(0, 1) if answers else concepts
-    audit = audit_split(both, Columns(*choices_in(data.concept_names, each_answer)), progress)
+    audit = audit_split(
+        both, Columns(*choices_in(data.concept_names, each_answer), data.groups), progress
+    )
     mended = audit.repaired.where(audit.labels.isfinite(), concepts)
     for_train, for_val = mended.split([len(train), len(val)])
     return replace(data, train=train.relabelled(for_train), val=val.relabelled(for_val)), audit

@@ -58,6 +58,7 @@ class Mistakes(nn.Module):
         self.sizes, self.pulls, self.own_pulls = (
             nn.Parameter(torch.zeros(count)) for count in (len(columns), kinds, len(places))
         )
+        self.moving = nn.Parameter(torch.ones(()))
         # Row 0 of each is the size, and the others are the pulls.
         self.raters = nn.Parameter(torch.zeros(1 + kinds, len(answers.rater_names)))
         self.levels = nn.Parameter(torch.zeros(1 + kinds, levels * (levels > 1)))
@@ -73,13 +74,18 @@ class Mistakes(nn.Module):
         weights = LEAST_WEIGHT / others + 0.999 * (effects - others.log()).sigmoid()
         return weights, 1 + self.columns.spread(self.columns.total(weights)) - weights
 
-    def forward(self, said: Said) -> tuple[Tensor, Tensor]:
+    def forward(self, said: Said, company: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The log-probability of a cell's answers, in two parts that are ``(values, rows)``.
 
         The first is what they say for each value as the truth. The second is summed over the
         cell, and is the same whatever the truth.
+
+        Args:
+            company: Where words move within a group, the log of how many there are to move.
         """
         effects = self.effects()[:, None, None]
+        if company is not None:
+            effects = effects + self.moving * company[..., None]
         for table, index in (self.raters, said.raters), (self.levels, said.certainty):
             if table.numel():
                 own = (table[0] + table[1:])[self.kinds]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import notice
-from cpo_tutorial._support.files import as_json, digest, tensor_digest, write_files
+from cpo_tutorial._support.files import as_json, csv_parts, digest, tensor_digest, write_files
 from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.audit.findings import Audit
 from cpo_tutorial.audit.questions import NONE, by_column, holds_answers, questions
@@ -21,7 +21,6 @@ from cpo_tutorial.data.tables.reader import LabelTable
 from cpo_tutorial.data.tables.text import inert
 
 FILES = ("suspects.csv", "repaired.csv", "review.csv", "audit.html", "audit.json")
-ROWS_AT_ONCE = 200_000
 #: The most earlier answers that get a card. All of them are in the file that the page saves.
 CORRECTABLE = 1000
 
@@ -131,11 +130,7 @@ def _as_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
 
 
 def _in_parts(ranked: pd.DataFrame) -> Iterator[bytes]:
-    """A row for each label can be more text than fits in memory."""
     safe = ranked.copy(deep=False)
     for name in ("image", "concept"):
         safe[name] = safe[name].cat.rename_categories(inert)
-    for start in range(0, len(safe), ROWS_AT_ONCE):
-        part = safe[start : start + ROWS_AT_ONCE]
-        text = part.to_csv(index=False, header=not start, float_format="%.12g", lineterminator="\n")
-        yield text.encode("utf-8" if start else "utf-8-sig")
+    return csv_parts(safe, "%.12g")

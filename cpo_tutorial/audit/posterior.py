@@ -36,10 +36,10 @@ Weighed = Callable[[Tensor, Answers], tuple[Tensor, Tensor]]
 
 
 class Clues(NamedTuple):
-    """Some rows' evidence by value: the class's votes of its ``count``, and the ``others``."""
+    """Some rows' evidence by value: the class's votes of its ``voters``, and the ``others``."""
 
     votes: Tensor
-    count: Tensor
+    voters: Tensor
     others: Tensor
 
     @classmethod
@@ -49,13 +49,21 @@ class Clues(NamedTuple):
         others = torch.stack([columns.values(each(rows), 0) for each in evidence.others])
         return cls(columns.values(yeses, count), columns.spread(count), others)
 
+    def company(self, columns: Columns) -> Tensor:
+        """For each word, the log of how many of its group's other words its class usually has."""
+        others = columns.of_the_others(self.votes / self.voters.clamp(min=1))
+        alone = columns.groups.bincount()[columns.groups] == 1
+        found = torch.zeros_like(self.votes)
+        found[: len(others)] = (others + 0.03).log() * ~alone[:, None]
+        return found
+
 
 class Prior(nn.Module):
     """The evidence's weights. Columns share them until their own labels say otherwise."""
 
     def __init__(self, columns: Columns, clues: Clues) -> None:
         super().__init__()
-        self.columns, self.most_votes = columns, clues.count.max().clamp(min=1)
+        self.columns, self.most_votes = columns, clues.voters.max().clamp(min=1)
         sources = 1 + len(clues.others)
         self.shared = nn.Parameter(torch.ones(sources, 1))
         self.own = nn.Parameter(torch.zeros(sources, len(columns)))
@@ -70,7 +78,7 @@ class Prior(nn.Module):
         weights = (softplus(self.shared) * self.own.clamp(-8, 8).exp())[:, self.columns.of_value]
         # With a small doubt a class's vote is its mean, and with a large one its lead.
         doubt = self.doubt.clamp(-2, 10).exp()
-        vote = (clues.votes - neutral[:, None] * clues.count) / (clues.count + doubt)
+        vote = (clues.votes - neutral[:, None] * clues.voters) / (clues.voters + doubt)
         logits = self.bias[:, None] + (weights[0] * (1 + doubt / self.most_votes))[:, None] * vote
         return logits + torch.bmm(weights[1:].T[:, None], clues.others.transpose(0, 1))[:, 0]
 
@@ -126,20 +134,22 @@ def weigh(columns: Columns, answers: Answers, evidence: Evidence, classes: Tenso
 
     # Then start from the other end: steep evidence, and mistakes for what contradicts it.
     prior, mistakes = plain.steeper(1.5 / (1 - 2 * usual)), Mistakes(columns, answers, 0.85 * usual)
+    moves = not several and _words_move(columns, (shares - columns.softmax(logits)) * known)
+    company = clues.company(columns) if moves else None
     has_heaps = torch.tensor([number in heaps for number in range(len(columns))])
     by_heaps, weak = torch.zeros_like(has_heaps), columns.spread(~has_heaps & (not several))
     mistakes.ceiling[weak & _unseen(columns, logits, shares, known, usual)] = NEVER
 
     def cost() -> Tensor:
         logits = sharp.where(columns.spread(by_heaps)[:, None], prior(clues, mistakes.neutral()))
-        for_each, for_all = mistakes(said)
+        for_each, for_all = mistakes(said, company)
         fit = (_log_evidence(columns, logits, for_each) + columns.total(for_all)) * counted
         return prior.penalty() + mistakes.penalty() - fit.sum()
 
     _minimise(cost, [prior, mistakes], counted, steps=70)
     with torch.no_grad():
         flawed = varies & (several or bool(without_mistakes - cost() > SIGNIFICANT))
-        truth = columns.softmax(prior(clues, mistakes.neutral()) + mistakes(said)[0])
+        truth = columns.softmax(prior(clues, mistakes.neutral()) + mistakes(said, company)[0])
         wrong = 1 - columns.total(truth * taught).sum(1) / counted.sum(1)
     # Where the likelihood has not seen that the evidence is clear, go by the heaps.
     by_heaps |= has_heaps & (~flawed | (wrong < 0.8 * contradicted))
@@ -156,7 +166,7 @@ def weigh(columns: Columns, answers: Answers, evidence: Evidence, classes: Tenso
         clues = Clues.of(evidence, rows, columns)
         logits = prior(clues, mistakes.neutral())
         logits = logits.where(flawed, _sharpened(plain(clues), heaps, columns))
-        return logits, mistakes(Said.of(own, columns))[0]
+        return logits, mistakes(Said.of(own, columns), clues.company(columns) if moves else None)[0]
 
     return weighed
 
@@ -239,6 +249,14 @@ def _unseen(columns: Columns, logits: Tensor, shares: Tensor, known: Tensor, rat
     errors_above_chance = torch.cosine_similarity(said, guessed) * count[:, 0].sqrt()
     too_rare = shares.sum(1) / count[:, 0] < min(0.75 * rate, 0.1) / (columns.widths - 1)
     return too_rare & (errors_above_chance < 5)
+
+
+def _words_move(columns: Columns, surprises: Tensor) -> bool:
+    """Whether, in groups of yes-or-no columns, a word that goes missing turns up as another."""
+    sizes = columns.groups.bincount()[columns.groups]
+    loose = (sizes > 1) & (columns.of_concept.bincount()[columns.of_concept] == 1)
+    own, others = surprises[: len(loose)][loose], columns.of_the_others(surprises)[loose]
+    return bool((own * others).sum() < -0.6 * own.square().sum())
 
 
 def _limit(mistakes: Mistakes, varies: Tensor, values: Tensor) -> bool:

@@ -10,6 +10,10 @@ QUESTIONS = 200
 SUSPECT = 0.4
 #: A review speaks for other labels only with so many answers, of which this share confirm a label.
 LEAST_ANSWERS, LEAST_CONFIRMED = 50, 0.25
+#: The most log-odds that the audit alone can give a label, and a bump's prior precision.
+SAFEST, BUMP = 7.0, 2.0
+#: The regression is never quite right. Unwidened, its interval held 94 times in 100 in simulations.
+WIDER = 1.25
 
 
 def choose(p_wrong: Tensor, suspects: int) -> Tensor:
@@ -47,15 +51,20 @@ def calibrate(
     """Each label's probability after a review, and a 95% interval for their mean.
 
     A logistic regression on the ``clues`` corrects the audit's log-odds. Its prior is that they
-    need no correction, so a short review moves them little.
+    need no correction, so a short review moves them little. It has a bump at each level of doubt,
+    so that answers about suspects say little of the labels that looked safe.
 
     Args:
         wrong: 1 or 0 where a label was checked, and NaN elsewhere.
     """
     checked, open_ = wrong.isfinite(), p_wrong.isfinite() & wrong.isnan()
-    offset = p_wrong.logit(1e-6).float()
-    clues = [torch.ones(()).expand_as(offset), offset / 4, *clues]
-    precision = torch.diag(torch.tensor([0.25] + [1.0] * (len(clues) - 1)))
+    # No evidence makes a label so safe that a review could not find it wrong.
+    offset = SAFEST * (p_wrong.logit(1e-12).float() / SAFEST).tanh()
+    bumps = [(1 - (offset - centre).abs() / 2).relu() for centre in range(-6, 5, 2)]
+    clues = [torch.ones(()).expand_as(offset), offset / 4, *clues, *bumps]
+    precision = torch.diag(
+        torch.tensor([0.25] + [1.0] * (len(clues) - 1 - len(bumps)) + [BUMP] * len(bumps))
+    )
     inputs = torch.stack([clue[checked] for clue in clues], 1)
     weights = torch.zeros(len(clues))
     for _ in range(100):  # Newton's method, in steps that are short enough not to overshoot.
@@ -68,11 +77,13 @@ def calibrate(
     some = open_.flatten().nonzero()[:, 0]
     some = some[torch.randperm(len(some), generator=lots)[:20_000]]
     others = torch.stack([clue.take(some) for clue in clues], 1)
-    draws = (
-        torch.randn(400, len(clues), generator=lots) @ torch.linalg.cholesky(curvature.inverse()).T
-    )
-    means = (offset.take(some) + (weights + draws) @ others.T).sigmoid().mean(1).nan_to_num()
-    rates = (wrong.nansum() + means * open_.sum()) / (checked | open_).sum()
+    spread = WIDER * torch.linalg.cholesky(curvature.inverse())
+    draws = torch.randn(400, len(clues), generator=lots) @ spread.T
+    chances = (offset.take(some) + (weights + draws) @ others.T).sigmoid()
+    # Even if the chances were known, the number of labels that are wrong would vary around them.
+    count, luck = open_.sum(), (chances * (1 - chances)).mean(1) * open_.sum()
+    unseen = chances.mean(1) * count + luck.sqrt() * torch.randn(len(draws), generator=lots)
+    rates = (wrong.nansum() + unseen.nan_to_num().clamp(min=0)) / (checked | open_).sum()
 
     odds = sum((weight * clue for weight, clue in zip(weights, clues, strict=True)), start=offset)
     low, high = rates.quantile(torch.tensor([0.025, 0.975])).tolist()

@@ -17,6 +17,7 @@ from cpo_tutorial.audit.labels import audit_split, check_request
 from cpo_tutorial.audit.outputs import FILES, write_audit
 from cpo_tutorial.audit.questions import by_column, read_review
 from cpo_tutorial.data.answers import Answers
+from cpo_tutorial.data.dataset import group_numbers
 from cpo_tutorial.data.images import CENTRE_CROP, naming_unreadable
 from cpo_tutorial.data.splitting import TooFewRows
 from cpo_tutorial.data.tables.reader import LabelTable, images_folder, read_table
@@ -138,7 +139,11 @@ def _columns(table: LabelTable) -> Columns:
     choices = [number for number, part in enumerate(parts) for _ in range(part.shape[1])]
     words = [column.is_words for column in table.columns]
     blank = [bool((part.sum(1) == 0).any()) or part.shape[1] == 1 for part in parts]
-    return Columns(choices, [not w or b for w, b in zip(words, blank, strict=True)])
+    return Columns(
+        choices,
+        [not w or b for w, b in zip(words, blank, strict=True)],
+        group_numbers(table.concept_names),
+    )
 
 
 def _test_rows(table: LabelTable, options: dict[str, Any]) -> Tensor:

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
@@ -28,7 +29,12 @@ def check_unused(out: Path) -> None:
 def write_leaderboard(best: pd.DataFrame, tracks: Sequence[str], out: Path) -> None:
     found = pd.concat(standings(best[best["track"] == track]) for track in tracks)
     text = inert_table(found.assign(format_version=FORMAT_VERSION)[["format_version", *found]])
-    facts = {"tables": tables(found), "heads": HEADS, "titles": TRACKS, "note": NOTE}
+    facts: dict[str, Any] = {
+        "tables": tables(found),
+        "heads": HEADS,
+        "titles": TRACKS,
+        "note": NOTE,
+    }
     facts |= {"failures": found.query("error != ''"), "latex": _latex, "markdown": _markdown}
     figure, files = noise_figure(best), {}
     files["leaderboard.csv"] = text.to_csv(index=False, float_format="%.6g").encode("utf-8-sig")

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_name, notice
-from cpo_tutorial._support.files import as_path, claimed, write_files
+from cpo_tutorial._support.files import as_path, claimed, csv_parts, write_files
 from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.data.decoding import unreadable
 from cpo_tutorial.data.features import cached_features
 from cpo_tutorial.data.images import ImageFiles, as_pil
-from cpo_tutorial.data.tables.text import inert_table
-from cpo_tutorial.evaluation import batch_slices, evaluating
+from cpo_tutorial.data.tables.text import inert, inert_table
+from cpo_tutorial.evaluation import answers, batch_slices, evaluating
 from cpo_tutorial.experiments.inference import listed
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import frozen_network
@@ -64,7 +64,8 @@ def explain(
     model: Any, inputs: Any, corrections: Corrections = None, **options: Any
 ) -> list[Explanation]:
     """An explanation of each answer. The arguments are those of ``predict_table``."""
-    return _explained(as_model(model), inputs, corrections, **options)[0]
+    asked = _request(model := as_model(model), inputs, corrections, **options)
+    return _explained(model, asked, torch.arange(len(asked.names)))
 
 
 def predict_table(
@@ -98,34 +99,52 @@ def predict_table(
         return _tabulated(model, inputs, corrections, files, options)
 
 
+class Request(NamedTuple):
+    """What was asked about. ``seen`` are the images, and ``inputs`` perhaps their features."""
+
+    names: list[str]
+    seen: Tensor | ImageFiles
+    inputs: Tensor | ImageFiles
+    answers: Tensor
+    skipped: list[str]
+
+
 def _tabulated(
     model: Any, inputs: Any, corrections: Corrections, files: list[Path], options: dict[str, Any]
 ) -> pd.DataFrame:
-    found, seen, skipped = _explained(as_model(model), inputs, corrections, **options)
-    if not found[0].calibrated:
+    model = as_model(model)
+    asked, spec = _request(model, inputs, corrections, **options), model.architecture
+    if not model.calibration:
         notice("This model was stored without a calibration, so its probabilities are raw ones.")
-    rows = [[e.image, e.class_name, e.probability, *e.concepts["probability"]] for e in found]
-    table = pd.DataFrame(
-        rows,
-        columns=OWN_COLUMNS
-        + [
-            f"concept: {name}" if name.casefold() in OWN_COLUMNS else name
-            for name in found[0].concepts.index
-        ],
-    )
+    calibration = model.calibration or Calibration.none(model.concepts)
+    numbers, classes = torch.empty(len(asked.names), 1 + model.concepts), []
+    for rows in batch_slices(asked.inputs):
+        said = answers(model, asked.inputs[rows], asked.answers[rows])
+        chosen = said.class_logits.argmax(1, keepdim=True)
+        numbers[rows, :1] = calibration.class_prob(said.class_logits, chosen)
+        numbers[rows, 1:] = calibration.concept_probs(said.concept_logits, asked.answers[rows])
+        classes += [spec.class_names[number] for number in chosen[:, 0].tolist()]
+    concepts = [f"concept: {n}" if n.casefold() in OWN_COLUMNS else n for n in spec.concept_names]
+    table = pd.DataFrame(numbers.numpy(), columns=["probability", *concepts], dtype=float)
+    words = pd.DataFrame({"image": asked.names, "class": classes})
     if files:
-        doubtful = sorted(range(len(found)), key=lambda row: found[row].probability)[:SHOWN]
-        cards = [(found[n], seen.ndim == 4 and thumbnail(as_pil(seen[n]))) for n in doubtful]
-        page = render("reports/predictions.html", cards=cards, count=len(found), skipped=skipped)
-        text = inert_table(table).to_csv(index=False, float_format="%.4f")
-        write_files(dict(zip(files, (page, text.encode("utf-8-sig")), strict=True)))
-    return table
+        # Reasons take a pass for each concept, so only the page's cards get them.
+        shown = numbers[:, 0].argsort(stable=True)[:SHOWN]
+        pictures = (
+            asked.seen.ndim == 4 and thumbnail(as_pil(asked.seen[n])) for n in shown.tolist()
+        )
+        cards = [*zip(_explained(model, asked, shown), pictures, strict=True)]
+        page = render(
+            "reports/predictions.html", cards=cards, count=len(table), skipped=asked.skipped
+        )
+        text = inert_table(words).join(table.rename(columns=inert))
+        write_files({files[0]: page, files[1]: csv_parts(text, "%.4f")})
+    return words.join(table)
 
 
-def _explained(
+def _request(
     model: ConceptModel, given: Any, corrections: Corrections, progress: bool = True, **options: Any
-) -> tuple[list[Explanation], Tensor | ImageFiles, list[str]]:
-    """The explanations, their inputs, and why any files were skipped."""
+) -> Request:
     spec, device, broken = model.architecture, model.device, {}
     names, seen = listed(spec, given, **options)
     names = [name.encode(errors="replace").decode() for name in names]
@@ -140,10 +159,17 @@ def _explained(
         names, answers = [names[row] for row in kept], answers[kept]
         if kept and spec.feature_width and spec.frozen_part:
             inputs = cached_features(seen, frozen_network(*spec.frozen_part), device, progress)
+    skipped = [reason.encode(errors="replace").decode() for reason in broken.values()]
+    return Request(names, seen, inputs, answers, skipped)
+
+
+def _explained(model: ConceptModel, asked: Request, rows: Tensor) -> list[Explanation]:
+    found: list[Explanation] = []
     with evaluating(model):
-        batches = ((names[rows], inputs[rows], answers[rows]) for rows in batch_slices(inputs))
-        found = [each for batch in batches for each in _reasons(model, *batch)]
-    return found, seen, [reason.encode(errors="replace").decode() for reason in broken.values()]
+        for batch in rows.split(batch_slices(asked.inputs)[0].stop):
+            names = [asked.names[row] for row in batch.tolist()]
+            found += _reasons(model, names, asked.inputs[batch], asked.answers[batch])
+    return found
 
 
 def _reasons(

@@ -8,8 +8,9 @@ import torch
 
 from cpo_tutorial import InputError, add_noise, recorded
 from cpo_tutorial.audit import audit_labels, repair
-from cpo_tutorial.audit.evidence import Votes, _kernel_map, _left_out
+from cpo_tutorial.audit.evidence import Votes, _kernel_map, _left_out, folds_of
 from cpo_tutorial.audit.review import SUSPECT, choose
+from cpo_tutorial.data import wbcatt_features
 from cpo_tutorial.noise import flip_labels
 
 
@@ -254,3 +255,33 @@ def test_an_audit_neither_changes_nor_shares_the_labels_that_it_is_given():
     assert torch.equal(size, before[0]) and torch.equal(large, before[1])
     large.zero_()
     assert torch.equal(audit.labels, before[1])
+
+
+def test_true_exceptions_that_nothing_shows_leave_zero_in_the_range():
+    features, truth, classes, _ = made_up(0.12, 0)
+    assert audit_labels(features, truth, classes).rate_range[0] == 0
+
+
+def test_groups_are_left_out_of_the_votes_and_of_every_fold():
+    labels, classes, units = torch.eye(12), torch.arange(12) % 2, torch.arange(12) // 4
+    yeses, count = Votes(labels, classes, units)[:]
+    assert yeses[0].nonzero()[:, 0].tolist() == [4, 6, 8, 10] and (count == 4).all()
+    assert (folds_of(units, 3).view(3, 4).diff() == 0).all()
+
+
+def test_the_repair_of_real_cells_with_swapped_words_makes_no_column_worse():
+    cells = wbcatt_features()
+    noisy = add_noise(cells, 0.15, kind="group")
+    mended, found = repair(noisy)
+    before, after = (
+        found.layout.any_of(each.train.concepts != cells.train.concepts) for each in (noisy, mended)
+    )
+    assert (after.sum(0) <= before.sum(0)).all() and (before & after).sum() < before.sum() / 2
+    assert found.layout.values(mended.train.concepts).any(1).all()
+    sure = found.doubt[: len(before)] > 0.99
+    assert sure.sum() > 500 and before[sure].float().mean() >= 0.95
+
+
+def test_the_published_cells_settle_no_rate_and_hardly_any_would_change():
+    _, found = repair(wbcatt_features())
+    assert not found.settled and found.changed_cells < found.doubt.numel() / 1000

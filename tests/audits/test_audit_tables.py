@@ -241,3 +241,88 @@ def test_no_value_is_erased():
     frame = pd.DataFrame({"image": range(200), "class": kinds, "hue": words})
     audit_table(frame, "out", features="features.npy", class_determines=True)
     assert (pd.read_csv("out/repaired.csv")["hue"] == words).all()
+
+
+def hues(rows=600, **columns):
+    """Three words that the features show, and the table's features on disk."""
+    lots, words = np.random.default_rng(0), np.array(["blue", "brown", "red"])
+    truth = lots.integers(3, size=rows)
+    np.save("features.npy", 6 * np.eye(3)[truth] + lots.normal(size=(rows, 3)))
+    said = np.where(lots.random(rows) < 0.15, (truth + lots.integers(1, 3, rows)) % 3, truth)
+    frame = pd.DataFrame({"image": range(rows), "class": np.arange(rows) % 2, "hue": words[said]})
+    return frame.assign(**columns), words[truth]
+
+
+def test_rates_and_counts_are_of_cells_and_each_value_is_counted_before_and_after():
+    frame, truth = hues()
+    found = audit_table(frame, "out", features="features.npy", repair=True)
+    summary, mended = (
+        json.loads(Path("out/audit.json").read_text()),
+        pd.read_csv("out/repaired.csv"),
+    )
+    assert found.flip_rate == pytest.approx((frame.hue != truth).mean(), abs=0.01)
+    assert summary["known_labels"] == len(found.suspects) == 600
+    assert summary["changed_labels"] == (mended.hue != frame.hue).sum() > 50
+    counts = pd.concat([frame.hue.value_counts(), mended.hue.value_counts()], axis=1)
+    assert summary["values"] == {"hue": counts.T.reset_index(drop=True).to_dict("list")}
+    before, after = counts.loc["red"]
+    assert f"red: {before} → {after}" in Path("out/audit.html").read_text()
+    assert torch.allclose(found.posterior.sum(1), torch.ones(600))
+
+
+def test_the_test_rows_that_training_draws_keep_what_people_said():
+    frame, truth = hues()
+    audit_table(frame, "out", features="features.npy", repair=True)
+    given, mended = (load_table(t, features="features.npy") for t in (frame, "out/repaired.csv"))
+    assert [*given.test.ids] == [*mended.test.ids]
+    assert torch.equal(given.test.concepts, mended.test.concepts)
+    training = mended.train.ids.astype(int)
+    assert (pd.read_csv("out/repaired.csv").hue != truth)[training].mean() < 0.01
+
+
+def test_named_test_labels_are_no_evidence_about_training_labels():
+    frame, _ = hues(split=["train"] * 400 + ["test"] * 200)
+    other = frame.assign(hue=frame.hue.where(frame.split == "train", "red"))
+    ours, theirs = (audit_table(each, features="features.npy") for each in (frame, other))
+    assert torch.equal(ours.posterior[:400], theirs.posterior[:400])
+
+
+def test_a_repair_before_training_gives_each_cell_one_word():
+    frame, truth = hues()
+    mended, _ = repair(load_table(frame, features="features.npy"))
+    assert (mended.train.concepts.sum(1) == 1).all()
+    said = np.array(["blue", "brown", "red"])[mended.train.concepts.argmax(1)]
+    assert (said != truth[mended.train.ids.astype(int)]).mean() < 0.01
+
+
+def test_a_blank_that_means_none_is_a_value_like_the_others():
+    frame, truth = hues(split=["train"] * 598 + ["test"] * 2)
+    frame = frame.replace({"hue": {"blue": ""}})
+    options = {"features": "features.npy", "blank_means": "no", "repair": True}
+    audit_table(frame, "out", **options)
+    page = " ".join(Path("out/audit.html").read_text().split())
+    verdicts = set(
+        re.findall(r'"verdict">labelled (\S+), (?:probably|but it looks like) (\S+)', page)
+    )
+    assert {("(none)", "red"), ("red", "(none)")} <= verdicts
+    assert all(label != guess for label, guess in verdicts)
+    mended = pd.read_csv("out/repaired.csv").hue.fillna("blue")
+    assert (mended != truth).mean() < 0.01
+    row = int(np.flatnonzero(truth == "red")[0])
+    review = pd.DataFrame({"image": [row], "concept": "hue", "truth": "(none)"})
+    with pytest.warns(UserWarning, match="Nothing is inferred"):
+        assert not audit_table(frame, reviewed=review, **options).repaired[row].any()
+
+
+@pytest.mark.parametrize("tied_by", ["group", "copies"])
+def test_a_patients_images_do_not_vouch_for_each_other(tied_by):
+    lots, patient = np.random.default_rng(0), np.arange(400) // 5
+    blur = 0.01 * lots.normal(size=(400, 30)) * (tied_by == "group")
+    np.save("features.npy", lots.normal(size=(80, 30))[patient] + blur)
+    coins = lots.integers(2, size=(80, 6))[patient]
+    frame = pd.DataFrame(coins, columns=[*"abcdef"]).assign(image=range(400))
+    frame["class"], options = patient % 2, {"features": "features.npy"}
+    if tied_by == "group":
+        assert audit_table(frame, **options).disagreement < 0.02
+        frame["patient"], options["group_column"] = patient, "patient"
+    assert audit_table(frame, **options).disagreement > 0.3

@@ -60,7 +60,7 @@ def test_numbered_splits_have_a_way_in():
     numbers = ["0", "0.0", "0", "1", "2", "2.0"]
     with pytest.raises(InputError, match=r"'0' is no split.*--split-names"):
         read_table(frame(split=numbers))
-    with pytest.warns(Notice, match="--split-column 'partition'"), pytest.raises(InputError):
+    with pytest.raises(InputError, match="--split-column 'partition'"):
         read_table(frame(partition=numbers))
     splits = read_table(frame(split=numbers), split_names=(0, 1, 2)).splits
     assert splits == ["train"] * 3 + ["val", "test", "test"]

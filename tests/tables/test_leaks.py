@@ -114,7 +114,7 @@ def test_ids_of_the_image_or_of_the_class_may_be_ignored(table):
     ],
 )
 def test_a_column_that_marks_held_out_rows_is_no_concept(table, name, values):
-    with pytest.raises(InputError, match="looks like splits"):
+    with pytest.raises(InputError, match="looks like the split"):
         load_table(table.assign(**{name: [*values] * 30}))
 
 

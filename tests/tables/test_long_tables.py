@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from cpo_tutorial import InputError, from_arrays, load_table, run
-from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.tables.cells import LIMITS, PLACES
 from cpo_tutorial.data.tables.reader import read_table
@@ -133,17 +132,16 @@ def test_a_concept_can_be_ignored_and_other_columns_are_named(read):
 @pytest.mark.parametrize(("name", "role"), [("worker", "rater"), ("Confidence", "certainty")])
 def test_a_wide_tables_rater_or_certainty_does_not_become_concepts_in_silence(read, name, role):
     rows = [f"image,class,x,{name}", "a.png,jay,1,p", "b.png,jay,0,p", "c.png,owl,0,q"]
-    with pytest.warns(Notice, match=f"read as concepts.* --{role}-column '{name}'"):
-        assert len(read(*rows).concept_names) == 3
+    with pytest.raises(InputError, match=f"--{role}-column '{name}'"):
+        read(*rows)
     assert read(*rows, **{f"{role}_column": name}).concept_names == ("x",)
 
 
-def test_other_doubts_are_voiced(read, labels):
-    with pytest.warns(Notice, match="'worker_id' is not used.*--rater-column"):
+def test_other_doubts_are_refused(read):
+    with pytest.raises(InputError, match="--rater-column 'worker_id'"):
         read(LONG[0].replace("rater", "worker_id"), *LONG[1:])
-    with pytest.warns(Notice, match="columns of a wide table"):
-        table = read("image,class,concept,label", "a.png,jay,1,0", "b.png,owl,0,1")
-    assert labels(table) == {"concept": [1, 0], "label": [0, 1]}
+    with pytest.raises(InputError, match="If they are two concepts, rename one"):
+        read("image,class,concept,label", "a.png,jay,1,0", "b.png,owl,0,1")
 
 
 def test_many_certainties_are_cut_into_quarters(read):

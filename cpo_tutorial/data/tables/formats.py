@@ -1,6 +1,5 @@
 """The cells of a data frame, of a folder, or of a file, whose first bytes tell its format."""
 
-import codecs
 import csv
 import re
 from collections.abc import Iterator, Sequence
@@ -17,11 +16,7 @@ from cpo_tutorial.data.tables.workbooks import read_workbook
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls")
 XLSX_START, OLD_EXCEL_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+BYTE_ORDER_MARKS = {b"\xef\xbb": "utf-8-sig", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 
 
 def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: TableOptions) -> Cells:
@@ -30,20 +25,27 @@ def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: Tabl
     if source.is_dir():
         return _read_folder(source, needed, options)
     try:
-        check_limit("bytes", source.stat().st_size)
-        content = source.read_bytes()
+        check_limit("bytes", size := source.stat().st_size)
+        with source.open("rb") as file:
+            start = file.read(4)
     except OSError as error:
         raise InputError(f"Cannot read it: {error.strerror}. Check the path.") from error
-    if content.startswith(XLSX_START):
-        return read_workbook(content, needed, options.sheet)
-    if content.startswith(OLD_EXCEL_START):
+    if start == XLSX_START:
+        return read_workbook(source.read_bytes(), needed, options.sheet)
+    if start == OLD_EXCEL_START:
         raise InputError("This is an old or a locked Excel file. Save it as plain .xlsx or CSV.")
     if options.sheet is not None:
         raise InputError("Only a workbook has sheets. Leave the sheet out.")
-    text = _decoded(content, options.encoding)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    readings = {mark: _text_rows(text, mark) for mark in ",;\t"}
-    return find_table(readings, needed, ragged=False)
+    csv.field_size_limit(max(csv.field_size_limit(), size))
+    encoding = BYTE_ORDER_MARKS.get(start[:2], options.encoding or "utf-8")
+    try:
+        readings = {mark: _text_rows(source, encoding, mark) for mark in ",;\t"}
+        return find_table(readings, needed, ragged=False)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"It is not text in {encoding!r}. Give its --encoding, or save it as UTF-8 CSV. "
+            "A table from Excel on a Western computer most likely needs --encoding cp1252."
+        ) from error
 
 
 def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> Cells:
@@ -84,30 +86,16 @@ def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> 
     return whole
 
 
-def _decoded(content: bytes, stated: str | None) -> str:
-    marked = (name for mark, name in BYTE_ORDER_MARKS.items() if content.startswith(mark))
-    encoding = next(marked, stated or "utf-8")
-    try:
-        return content.decode(encoding).removesuffix("\x1a")
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"It is not text in {encoding!r}. Give its --encoding, or save it as UTF-8 CSV. "
-            "A table from Excel on a Western computer most likely needs --encoding cp1252."
-        ) from error
-
-
-def _text_rows(text: str, separator: str) -> Iterator[Row]:
-    lines = (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    start = 1
-    try:
+def _text_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
+    with path.open(encoding=encoding, newline="") as file:
+        lines, start = (line.removesuffix("\x1a") for line in file), 1
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for row in reader:
             if reader.line_num > start and _swallows_a_row(row, separator):
-                raise csv.Error("a quoted cell runs into the row below")
+                problem = "a quoted cell runs into the row below. Close its quotation mark."
+                raise InputError(f"Line {start}: {problem}")
             start = reader.line_num + 1
             yield row
-    except csv.Error as error:
-        raise InputError(f"Line {start}: {error}. Close its quotation mark.") from error
 
 
 def _swallows_a_row(row: Row, separator: str) -> bool:

@@ -161,10 +161,8 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
     rows |= {"answers": answers, "groups": groups and np.array(groups, dtype=str)}
     everything = Split(inputs, labels, classes, soft_labels=how.soft_labels, **rows)
     names = tuple(concept for column in columns for concept in column.concept_names), class_names
-    found, notes = (
-        files if paths else None,
-        cells.notes + _oddities(columns, classes, names[1], how),
-    )
+    found = files if paths else None
+    notes = cells.notes + _oddities(columns, classes, class_names, how)
     return LabelTable(
         name, cells, image_column, columns, found, everything, *names, splits, notes, loose
     )

@@ -57,10 +57,10 @@ def find_roles(cells: Cells, how: TableOptions, repeats: bool) -> tuple[dict[str
     for role in (*LOOKS_LIKE, *("concept", "label") * long):
         if role in free and role not in roles:
             roles[role] = free.pop(role)
-    for name in free.values():
-        _check_for_a_role(Values(cells, name), roles)
     if not long:
         _check_for_raters_columns([*free.values()])
+    for name in free.values():
+        _check_for_a_role(Values(cells, name), roles)
     if how.split_names and "split" not in roles:
         raise InputError("The splits have names, and no column. Give it with --split-column.")
     return roles, [*free.values()]
@@ -88,8 +88,10 @@ def _is_long(cells: Cells, free: dict[str, str], repeats: bool) -> bool:
     first, *others = Values(cells, free["concept"]).counts
     if repeats or (not others and first not in {*UNKNOWN, *YES_NO, "0", "1"}):
         return True
-    notice("No image has two rows, so 'concept' and 'label' are read as columns of a wide table.")
-    return False
+    raise InputError(
+        "The columns 'concept' and 'label' suggest a row for each answer, but no image has two "
+        "rows. If they are two concepts, rename one. Otherwise add a second row for any image."
+    )
 
 
 def _check_for_a_role(column: Values, roles: dict[str, str]) -> None:
@@ -97,25 +99,15 @@ def _check_for_a_role(column: Values, roles: dict[str, str]) -> None:
     name, words = column.name, column.counts.keys() - UNKNOWN
     splits = {"held" if HELD_OUT.fullmatch(word) else SPLIT_WORDS.get(word) for word in words}
     # A train beside other vehicles is a concept.
-    named_so = "train" in splits and key(name) in (
-        "set",
-        "subset",
-        "part",
-        "phase",
-        "usage",
-        "data",
-    )
+    named_so = "train" in splits and re.fullmatch("(sub)?set|part|phase|usage|data", key(name))
     in_words = len(splits - {None}) > 1 or splits == {"train"} or named_so
-    if in_words or (words and MARKS_A_SPLIT.fullmatch(key(name))):
+    likely = ["split"] * bool(in_words or MARKS_A_SPLIT.fullmatch(key(name)))
+    likely += [r for r, like in LOOKS_LIKE.items() if r not in roles and like.fullmatch(key(name))]
+    if words and likely:
         raise InputError(
-            f"The column {name!r} looks like splits, and its test rows could be trained on. "
-            f"Add --split-column {name!r} or, if it is not the split, rename it or add "
-            f"--ignore-columns {name!r}."
+            f"The column {name!r} looks like the {likely[0]}. Add --{likely[0]}-column {name!r} "
+            f"or, if it is not, rename it or add --ignore-columns {name!r}."
         )
-    for role, pattern in LOOKS_LIKE.items():
-        if words and role not in roles and pattern.fullmatch(key(name)):
-            use = "not used" if "concept" in roles else "read as concepts"
-            notice(f"{name!r} is {use}. If it gives the {role}, add --{role}-column {name!r}.")
 
 
 def _check_for_raters_columns(names: list[str]) -> None:

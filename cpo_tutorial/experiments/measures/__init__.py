@@ -26,6 +26,7 @@ from cpo_tutorial.experiments.results import ORDERS, packed, packed_by_epoch
 from cpo_tutorial.experiments.run import calibrated_run, new_model, scored_run, train
 from cpo_tutorial.experiments.settings import DATA_SETTINGS, SETTINGS, Settings
 from cpo_tutorial.metrics import calibration_error
+from cpo_tutorial.models.calibration import Calibration
 from cpo_tutorial.training.checkpoint import Checkpoint
 from cpo_tutorial.training.loop import history, train_stages
 from cpo_tutorial.training.recipe import Recipe
@@ -46,10 +47,9 @@ def scores(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
 def calibrated(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
     """One row: the test scores, and the calibration error of the probabilities that people read."""
     result = calibrated_run(source.prepared, settings, saver, _slow(source))
-    test = result.data.test.hardened()
-    probs = result.model.calibration.concept_probs(
-        predict(result.model, test.inputs).concept_logits
-    )
+    model, test = result.model, result.data.test.hardened()
+    calibration = model.calibration or Calibration.none(model.concepts)
+    probs = calibration.concept_probs(predict(model, test.inputs).concept_logits)
     error = calibration_error(probs, test.concepts)
     return pd.DataFrame([_timeless(result.metrics) | {"calibration_error": error}])
 

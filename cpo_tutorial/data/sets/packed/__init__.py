@@ -32,7 +32,7 @@ def cub_features(*, labels: str | None = None, classes: int | None = None) -> Co
     species, answered = (torch.tensor(pack[name]).long() for name in ("classes", "answered"))
     concepts = species_concepts()[species]
     if labels == "raw":
-        concepts[pack["split"] < 2] = torch.nan
+        concepts[torch.tensor(pack["split"] < 2)] = torch.nan
         concepts[answered] = torch.tensor(pack["answers"]).float()
     certainty = torch.tensor(pack["certainty"])[_lenders(species, answered)]
     return _data("cub_features", pack, concepts, labels, classes, certainty)
@@ -57,7 +57,7 @@ def cebab_features(*, labels: str | None = None) -> ConceptData:
     each = (votes[..., None] == torch.arange(3)).float()
     words = each.mean(2).round()
     if labels == "raw":
-        words[pack["split"] < 2] = each[pack["split"] < 2, :, 0]
+        words = words.where(torch.tensor(pack["split"] == 2)[:, None, None], each[:, :, 0])
     concepts = words.where(words.any(2, keepdim=True), torch.nan).flatten(1)
     return _data("cebab_features", pack, concepts, labels)
 
