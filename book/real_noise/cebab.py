@@ -1,4 +1,4 @@
-"""Write the tables of `cebab_raters`, and set the audit beside other ways to merge raters."""
+"""Set the audit beside other ways to merge CEBaB's raters. It writes `cebab_merges.csv`."""
 
 import argparse
 import json
@@ -50,44 +50,9 @@ def shuffled(votes: pd.DataFrame, seed: int) -> pd.DataFrame:
     return votes.iloc[np.random.default_rng(seed).random(groups.max() + 1)[groups].argsort()]
 
 
-def shares(votes: pd.DataFrame) -> pd.DataFrame:
-    """Each word's share of the votes, in a column ``aspect::word``."""
-    means = pd.get_dummies(votes.set_index(LABEL)["label"]).groupby(LABEL).mean().unstack()
-    return means.set_axis([f"{aspect}::{word}" for word, aspect in means], axis=1)
-
-
-def majority(soft: pd.DataFrame) -> pd.DataFrame:
-    return soft.round().where(soft != 0.5)
-
-
 def audited(votes: pd.DataFrame) -> pd.DataFrame:
-    found = audit_table(votes.drop(columns="panel"), features=FEATURES, repair=True, report=False)
-    print(found, flush=True)
-    return pd.DataFrame(found.repaired.numpy(), votes["image"].unique(), found.concepts.index)
-
-
-def write_tables(texts: pd.DataFrame, votes: pd.DataFrame) -> None:
-    """A third of the raters label the test texts, and have no say in training."""
-    held_out = votes["rater"].isin(
-        votes["rater"].drop_duplicates().sample(frac=1 / 3, random_state=0)
-    )
-    is_test = votes["image"].map(texts["split"]) == "test"
-    test, given = (
-        majority(shares(votes[held_out & is_test])),
-        shuffled(votes[~held_out & ~is_test], 0),
-    )
-    one = given.drop_duplicates(LABEL)
-    print(f"{len(given) / len(one):.1f} votes for a training label")
-    for name, labels in {
-        "one": shares(one),
-        "majority": majority(shares(given)),
-        "soft": shares(given),
-        "one_repaired": audited(one),
-        "repaired": audited(given),
-    }.items():
-        labels = pd.concat([labels, test]).sort_index(axis=1)
-        table = texts[["class", "split"]].join(labels, how="inner").rename_axis("image")
-        table.to_csv(f"cebab_{name}.csv", float_format="%.4g")
+    found = audit_table(votes.drop(columns="panel"), features=FEATURES, report=False)
+    return pd.DataFrame(found.posterior.numpy(), votes["image"].unique(), found.concepts.index)
 
 
 def dawid_skene(votes: pd.DataFrame, labels: pd.MultiIndex) -> np.ndarray:
@@ -167,7 +132,6 @@ def main() -> None:
         training = vectors[texts["split"] == "train"]
         scaled = (vectors - training.mean(0)) / training.std(0).clip(1e-6)
         np.savez(FEATURES, features=scaled, image=texts.index.to_numpy(str))
-    write_tables(texts, votes)
     inputs = pd.DataFrame(np.load(FEATURES)["features"], texts.index)
     inputs = inputs.join(5 * pd.get_dummies(texts["class"], dtype="float32"))
     merges = pd.concat(merge_three(votes, inputs, seed) for seed in range(3))

@@ -26,7 +26,7 @@ ABSENT: Values = {
     "noisy_validation": True, "repair": False, "model": "cbm", "backbone": "cnn", "finetune": False,
     "pretrained": True, "image_size": None, "seed": 0, "whole_image": False, "dropout": 0.0,
     "feature_dropout": 0.0, "class_rate_factor": 1.0, "keep_classifier": True,
-    "split_by": "row", "group_column": None, "zero_means": "no",
+    "split_by": "row", "group_column": None, "zero_means": "no", "soft_repair": False,
 }
 _FROZEN_IN_VERSION_1 = {
     "concept_weight": 10.0, "optimizer": "sgd", "learning_rate": 0.1, "schedule": "plateau",

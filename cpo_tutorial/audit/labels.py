@@ -239,13 +239,15 @@ def check_request(
 
 
 def repair(
-    data: ConceptData, *, backbone: str | None = None, progress: bool = True
+    data: ConceptData, *, backbone: str | None = None, soft: bool = False, progress: bool = True
 ) -> tuple[ConceptData, Audit]:
     """Audit the training and validation labels together. The test split is never read.
 
     Args:
         backbone: As in ``audit_table``, whose default it shares for image files. For images
             in memory, such as the toy birds, the default is ``"cnn"``. Features need none.
+        soft: Whether each label becomes its posterior probability, and not its likeliest value.
+            Unknown training labels then get one too, if their concept has been seen on and off.
 
     Returns:
         The data set with those labels repaired, and the audit, with the training rows first.
@@ -276,6 +278,15 @@ def repair(
     audit = audit_split(
         both, Columns(*choices_in(data.concept_names, each_answer), data.groups), progress
     )
-    mended = audit.repaired.where(audit.labels.isfinite(), concepts)
-    for_train, for_val = mended.split([len(train), len(val)])
-    return replace(data, train=train.relabelled(for_train), val=val.relabelled(for_val)), audit
+    known = audit.labels.isfinite()
+    if soft:
+        seen_both = (concepts == 0).any(0) & (concepts == 1).any(0)
+        known[: len(train)] |= seen_both
+    mended = (audit.posterior.clamp(0, 1) if soft else audit.repaired).where(known, concepts)
+    return with_labels(data, *mended.split([len(train), len(val)]), soft), audit
+
+
+def with_labels(data: ConceptData, train: Tensor, val: Tensor, soft: bool) -> ConceptData:
+    parts = (replace(s, soft_labels=soft or s.soft_labels) for s in (data.train, data.val))
+    for_train, for_val = (s.relabelled(new) for s, new in zip(parts, (train, val), strict=True))
+    return replace(data, train=for_train, val=for_val)

@@ -98,7 +98,9 @@ def units_of(everything: Split) -> np.ndarray:
     codes, names = pd.factorize(np.array([*copies, *owners], dtype=object))
     links = coo_array((np.ones(len(copies)), np.split(codes, 2)), (len(names),) * 2)
     unit = connected_components(links, directed=False)[1][codes[: len(copies)]]
-    return pd.Series(owners).groupby(unit).transform("min").to_numpy()
+    in_order = np.array(owners, dtype=str).argsort()
+    least = in_order[np.unique(unit[in_order], return_index=True)[1]]
+    return np.array(owners, dtype=object)[least[np.unique(unit, return_inverse=True)[1]]]
 
 
 def _drawn(

@@ -9,6 +9,7 @@ from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.sets import DATA_SETS, PACKED
 from cpo_tutorial.experiments.settings import Settings, checked_all
+from cpo_tutorial.losses import loss_named
 from cpo_tutorial.models import backbones, model_class
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN
 
@@ -30,7 +31,8 @@ WHEN_FINETUNED = {
     "augment": True,
 }
 #: The settings whose default is not always their field's.
-VARYING = {"backbone", "whole_image", "class_rate_factor", *WHEN_FROZEN, *WHEN_FINETUNED}
+VARYING = {"backbone", "whole_image", "class_rate_factor", "estimator"}
+VARYING |= {*WHEN_FROZEN, *WHEN_FINETUNED}
 STEPS, CLASS_RATE = 1500, 0.04
 
 
@@ -61,6 +63,14 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         defaults["augment"] = False
     if "model" in given:
         defaults |= model_class(given["model"]).usual_settings
+    if given.get("repair"):
+        defaults["soft_repair"] = True
+        prefers = loss_named((defaults | given).get("loss", Settings.loss)).is_preference
+        if given.get("soft_repair", True) and prefers and not given.get("whole_set"):
+            # It ranks concepts as BCE does, and still leaves the class head soft probabilities.
+            defaults["estimator"] = "expected"
+            if defaults.get("standardise"):
+                defaults["concept_weight"] = 15.0
     return Settings(**defaults | given, given=tuple(given))
 
 

@@ -4,16 +4,20 @@ from dataclasses import replace
 
 import torch
 from safetensors.torch import load, save
+from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
-from cpo_tutorial._support.files import FORMAT_VERSION, write_files
+from cpo_tutorial._support.files import FORMAT_VERSION, digest, tensor_digest, write_files
 from cpo_tutorial._support.own_code import OWN, code_of
 from cpo_tutorial._support.randomness import stream
-from cpo_tutorial.audit import repair
+from cpo_tutorial.audit.labels import repair, with_labels
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.experiments.settings import Settings, check_noise
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
 from cpo_tutorial.training.checkpoint import Checkpoint
+
+#: The latest repair. Runs that differ only in their loss or λ come one after another, and share it.
+_LATEST: dict[str, dict[str, Tensor]] = {}
 
 
 def add_noise(
@@ -80,10 +84,19 @@ def with_noise(
     path = checkpoint and checkpoint.folder / f"repaired-{data.identity()}.safetensors"
     if path and path.exists():
         labels = load(path.read_bytes())
-        train, val = (data.splits[n].relabelled(labels[n]) for n in ("train", "val"))
-        return replace(data, train=train, val=val)
-    data, _ = repair(data, backbone=settings.audit_backbone, progress=False)
-    if path:
-        labels = {"train": data.train.concepts.clone(), "val": data.val.concepts.clone()}
-        write_files({path: save(labels, {"format_version": str(FORMAT_VERSION)})})
-    return data
+    else:
+        labels = _repaired(data, settings.audit_backbone, settings.soft_repair)
+        if path:
+            write_files({path: save(labels, {"format_version": str(FORMAT_VERSION)})})
+    return with_labels(data, labels["train"], labels["val"], settings.soft_repair)
+
+
+def _repaired(data: ConceptData, backbone: str, soft: bool) -> dict[str, Tensor]:
+    groups = [None if s.groups is None else s.groups.tolist() for s in (data.train, data.val)]
+    first = data.train.inputs[:1]  # The same images may be seen at another size or precision.
+    key = digest(data.identity(), groups, tensor_digest(first), backbone, soft)
+    if key not in _LATEST:
+        mended, _ = repair(data, backbone=backbone, soft=soft, progress=False)
+        _LATEST.clear()
+        _LATEST[key] = {name: mended.splits[name].concepts for name in ("train", "val")}
+    return {name: labels.clone() for name, labels in _LATEST[key].items()}

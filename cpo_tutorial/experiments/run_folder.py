@@ -57,7 +57,7 @@ class Run:
 
     @cached_property
     def report(self) -> Report:
-        return Report(self.model, self.data, self.history)
+        return Report(self.model, self.data, self.history, self.settings.repair)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the model, its settings, history, metrics and report into ``folder``."""

@@ -53,7 +53,8 @@ class Settings(TableOptions, ModelOptions, Recipe):
     noise_kind: str = setting("uniform", ", ".join(NOISE_KINDS))
     noise_on_zeros: Probability = setting(0.0, "for one_sided noise: the rate for the 0s")
     noisy_validation: bool = setting(True, "add the noise to the validation labels too")
-    repair: bool = setting(False, "audit and repair the labels first")
+    repair: bool = setting(False, "infer the true labels, and train on those")
+    soft_repair: bool = setting(False, "train on their probabilities (default: on, with repair)")
     model: str = setting("cbm", ", ".join(MODELS))
     backbone: str = setting(SMALL_CNN, "cnn, or a timm model (default for photographs: DINOv2)")
     finetune: bool = setting(False, "train a timm backbone, which is otherwise frozen")
@@ -68,6 +69,8 @@ class Settings(TableOptions, ModelOptions, Recipe):
         super().__post_init__()
         model_class(self.model).check_loss(loss_named(self.loss))
         check_noise(self.noise_kind, self.noise_on_zeros)
+        if self.soft_repair and not self.repair:
+            raise InputError("soft_repair says how to repair. Add repair, or leave it out.")
         if self.noise_kind == "certainty" and self.noise:
             raise InputError("Noise by certainty has its own rates. Leave noise out.")
         if self.finetune and self.backbone in (SMALL_CNN, GIVEN_FEATURES):
@@ -135,7 +138,8 @@ SETTINGS = settings_of(Settings)
 def method_of(values: Values) -> str:
     """The book's name for a run's model, loss and use of RandInt."""
     name = method_name(values["model"], values["loss"], bool(values["randint"]))
-    return f"Repair, then {name}" if values["repair"] else name
+    repaired = f"{name} on the posterior" if values["soft_repair"] else f"Repair, then {name}"
+    return repaired if values["repair"] else name
 
 
 def check_noise(kind: str, on_zeros: float) -> None:

@@ -1,5 +1,6 @@
 """Entering the benchmark: its experiment file's sweep, with other methods in it."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 
 from cpo_tutorial import recorded
 from cpo_tutorial._support.devices import best_device
-from cpo_tutorial._support.errors import InputError, check_name
+from cpo_tutorial._support.errors import InputError, Notice, check_name
 from cpo_tutorial._support.files import as_path, claimed
 from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
@@ -20,7 +21,7 @@ from cpo_tutorial.reports.leaderboard import check_unused, write_leaderboard
 
 #: What an entry may set. All else is the protocol's, and the same for everyone.
 OWN_CHOICES = (
-    *("loss", "model", "randint", "repair", "concept_weight", "sharpness"),
+    *("loss", "model", "randint", "repair", "soft_repair", "concept_weight", "sharpness"),
     *("class_prior", "imbalance_weights", "auxiliary_weight", "embedding_samples"),
     *(name for loss in LOSSES.values() for name in loss.options.values()),
 )
@@ -59,7 +60,9 @@ def benchmark(
     plans = _plans(path, methods, {*board["method"]}, _seeds(seeds))
     plans = [plan for track in chosen for plan in plans if plan.track == track]
     best_device()  # One that is not there would fail every run.
-    with claimed(out := as_path(out)):
+    with claimed(out := as_path(out)), warnings.catch_warnings():
+        # Four of WBCAtt's published test images are training images too. The board's page says so.
+        warnings.filterwarnings("ignore", "The model trained on 4 of these 3,099", Notice)
         check_unused(out)
         check_replaceable(out / "runs.csv")
         runs = [board.assign(source="recorded")]

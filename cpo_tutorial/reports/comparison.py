@@ -25,7 +25,8 @@ from cpo_tutorial.losses import loss_named
 CONCEPT_WEIGHTS = {"cpo": (3, 10, 30), "bce": (1, 3, 10)}
 #: As many for a third loss, of whose scale we know nothing.
 WIDE_WEIGHTS = (1, 5, 25)
-NO_CONCEPTS = {"model": "no_concepts", "loss": "bce", "randint": 0, "repair": False}
+NO_CONCEPTS = {"model": "no_concepts", "loss": "bce", "randint": 0}
+NO_CONCEPTS |= {"repair": False, "soft_repair": False}
 
 
 def compare_losses(

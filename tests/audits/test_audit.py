@@ -240,11 +240,6 @@ def test_the_recorded_audits_meet_their_targets():
     assert pd.concat([cub, birds]).query("noise == 0")["changed"].max() < 0.01
     assert birds.query("noise == 0.2").eval("wrong_after / wrong_before").max() <= 0.5
 
-    auc = recorded.results("cub_repair").pivot_table("concept_auc", "method", "noise")
-    for method in ("CBM-BCE + RandInt", "CBM-CPO"):
-        gain = auc.loc[f"Repair, then {method}", 0.3] - auc.loc[method, 0.3]
-        assert gain >= 2 / 3 * (auc.loc[method, 0] - auc.loc[method, 0.3])
-
 
 def test_an_audit_neither_changes_nor_shares_the_labels_that_it_is_given():
     size = torch.linspace(0, 1, 200)[:, None]

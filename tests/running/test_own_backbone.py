@@ -68,7 +68,7 @@ def test_a_module_that_does_not_fit_is_named(few_birds, settings, message):
 def test_it_serves_a_repair_and_a_comparison(module, few_birds):
     options = {"seeds": 2, "concept_weights": [3], "repair": True, **QUICK}
     found = compare_losses(few_birds, "out", backbone=module, **options)
-    assert found["method"][0] == "Repair, then CBM-CPO"
+    assert found["method"][0] == "CBM-CPO on the posterior"
 
 
 def test_the_desk_shows_the_images_behind_a_runs_features(module, few_birds):

@@ -92,7 +92,7 @@ def gradient_gaps(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
 def audit(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
     """One row: how the audit of the training and validation labels fares against the truth."""
     clean = source.prepared.map_splits(Split.hardened)
-    noisy = with_noise(clean, replace(settings, repair=False))
+    noisy = with_noise(clean, replace(settings, repair=False, soft_repair=False))
     found = repair(noisy, backbone=settings.audit_backbone, progress=False)[1]
     truth = torch.cat([clean.train.concepts, clean.val.concepts])
     masks = {

@@ -27,10 +27,12 @@ CURVE_POINTS = 30
 
 
 class Report:
-    """Everything is measured on the test split, and nothing is chosen on it."""
+    """Every score is of the test split, and nothing is chosen on it."""
 
-    def __init__(self, model: ConceptModel, data: ConceptData, history: pd.DataFrame) -> None:
-        self.model, self.data, self.history = model, data, history
+    def __init__(
+        self, model: ConceptModel, data: ConceptData, history: pd.DataFrame, repaired: bool
+    ) -> None:
+        self.model, self.data, self.history, self.repaired = model, data, history, repaired
         self.test = test = data.test.hardened()
         self.raw = answers(model, test.inputs)
         self.calibration = model.calibration or Calibration.none(model.concepts)
@@ -105,11 +107,20 @@ class Report:
 
     @cached_property
     def doubt(self) -> float:
-        """The share of test labels that go against the model's surest answers, if it is a floor.
+        return self._floor(self.probs, self.test.concepts)
+
+    @cached_property
+    def random_errors(self) -> float:
+        """The floor in the validation labels, which come from where the training labels do."""
+        val = self.data.val.hardened()
+        probs = self.calibration.concept_probs(answers(self.model, val.inputs).concept_logits)
+        return 0.0 if self.repaired else self._floor(probs, val.concepts) or self.doubt
+
+    def _floor(self, probs: Tensor, labels: Tensor) -> float:
+        """The share of labels that go against the model's surest answers, if it is a floor.
 
         A model's own mistakes thin out as it gets surer. Wrong labels do not.
         """
-        probs, labels = self.probs, self.test.concepts
         learned = torch.tensor([each.value > LEARNED for each in self.aucs])
         rank = (-(probs - 0.5).abs()).where(labels.isfinite(), 1).argsort(0).argsort(0)
         quarter = (4 * rank // labels.isfinite().sum(0).clamp(min=1)).where(learned, -1)
