@@ -29,6 +29,7 @@ sphinx:
   local_extensions:
     notebook_outputs: book/_ext
     noise_dial: book/_ext
+    board: book/_ext
     claims: book/_ext
     citations: book/_ext
     code_lines: book/_ext

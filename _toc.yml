@@ -29,8 +29,10 @@ parts:
       - file: notebooks/12_controls
       - file: notebooks/13_your_own_data
       - file: notebooks/14_real_noise
+      - file: notebooks/15_infer_the_labels
   - caption: The verdict
     chapters:
+      - file: book/leaderboard
       - file: book/scorecard
       - file: book/limits
   - caption: To look up

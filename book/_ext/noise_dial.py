@@ -10,8 +10,8 @@ from cpo_tutorial.views.widgets import noise_dial
 
 class NoiseDial(Directive):
     def run(self) -> list[nodes.Node]:
-        runs = recorded.results("cub200_map").query("weights == 'last'")
-        runs = runs[runs["method"] != "CBM-CPO, no RandInt"]
+        names = {"CBM-BCE + RandInt": "BCE", "CBM-CPO": "CPO"}
+        runs = recorded.by_flip_rate().replace({"method": names})
         return [nodes.raw("", noise_dial(runs).html(), format="html")]
 
 

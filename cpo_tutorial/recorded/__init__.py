@@ -69,7 +69,14 @@ def best_tries(runs: pd.DataFrame) -> pd.DataFrame:
     merit = runs["val_score"].fillna(-1).groupby([runs[key] for key in BOARD[:3]], sort=False)
     best = runs.loc[merit.idxmax()]
     best.loc[best["model"] == "no_concepts", [*BOARD[4:7], "concept_weight"]] = float("nan")
-    return best[[*BOARD, "concept_weight", "source", "error"]].reset_index(drop=True)
+    return best[[*BOARD, "noise", "concept_weight", "source", "error"]].reset_index(drop=True)
+
+
+def by_flip_rate() -> pd.DataFrame:
+    """BCE, CPO and the posterior on the packed birds, at five flip rates, each at its best try."""
+    board, more = (best_tries(results(name)) for name in ("benchmark", "posterior_rates"))
+    runs = pd.concat([board[board["method"].isin(more["method"])], more], ignore_index=True)
+    return runs[runs["track"].str.match("cub_clean|cub_flips")]
 
 
 def paper_results() -> pd.DataFrame:

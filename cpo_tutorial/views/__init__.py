@@ -1,5 +1,6 @@
 """The chapters' figures and tables. Only ``views.widgets`` is a stable interface."""
 
+from cpo_tutorial.views.board import leaderboard
 from cpo_tutorial.views.charts import curves, differences, lines, reliability_diagram
 from cpo_tutorial.views.pictures import concept_bars, gallery
 from cpo_tutorial.views.plotly_sliders import Slider, sliders

@@ -82,7 +82,7 @@ def tables(found: pd.DataFrame) -> dict[str, dict[str, list[Cell]]]:
     }
 
 
-def board(best: pd.DataFrame, track: str) -> Html:
+def leaderboard(best: pd.DataFrame, track: str) -> Html:
     """One track's table, for a notebook."""
     rows = tables(standings(best[best["track"] == track]))[track]
     cells = pd.DataFrame(rows.values(), pd.Index(rows, name="method"), [*HEADS.values()])

@@ -1,5 +1,6 @@
 """The widgets with no kernel."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -37,14 +38,39 @@ def test_the_desk_in_the_book(page, site, birds):
 
 def test_the_dial_on_the_home_page(page, site):
     page.goto(f"{site}/book/index.html")
-    widget, runs = page.locator(".cpo-dial"), recorded.results("cub200_map")
+    use_dial(page.locator(".cpo-dial"), recorded.by_flip_rate())
+
+
+def test_a_dial_on_a_grid_has_a_knob_for_lambda(page, tmp_path):
+    runs = recorded.results("cub200_map").query("weights == 'last'")
+    (file := tmp_path / "dial.html").write_text(
+        f"<meta charset=utf-8>{noise_dial(runs).html()}", "utf-8"
+    )
+    page.goto(file.as_uri())
+    widget = page.locator(".cpo-dial")
     knob = widget.get_by_role("slider", name="Weight λ")
     knob.press("Home")
-    runs = runs.query("weights == 'last' and method != 'CBM-CPO, no RandInt'")
     for weight, part in runs.groupby("concept_weight"):
         expect(widget.locator(".dial b").last).to_have_text(f"{weight:g}")
         use_dial(widget, part)
         knob.press("ArrowRight")
+
+
+def test_three_pieces_of_evidence_add_up_by_keyboard(page, site):
+    page.goto(f"{site}/notebooks/15_infer_the_labels.html")
+    widget, worth = page.locator(".cpo-evidence"), math.log(0.7 / 0.3)
+
+    def steps():
+        return widget.locator("[data-value]").evaluate_all("all => all.map(e => +e.dataset.value)")
+
+    assert steps()[:4] == pytest.approx([-5 * worth, -worth, worth, -5 * worth])
+    expect(widget).to_contain_text("The label is overruled")
+    for _ in range(3):
+        widget.get_by_role("slider").first.press("ArrowRight")
+    assert steps()[3:] == pytest.approx([worth, 0.7])
+    expect(widget).to_contain_text("The label stands")
+    widget.get_by_role("button", name="labelled no").click()
+    assert steps()[2:] == pytest.approx([-worth, -worth, 0.3])
 
 
 def test_on_a_phone_a_finger_moves_even_the_smallest_block_beside_its_bars(page, site, birds):

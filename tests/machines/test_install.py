@@ -41,6 +41,8 @@ def test_an_installed_copy_trains_and_has_the_recorded_results(route, tmp_path):
     )
     assert call(sys.executable, "-c", code, env=environment).startswith(str(site))
     if route == "wheel":  # pip builds the same wheel by the other routes.
-        train = ["train", "--epochs", "2", "--out", "out", "--quiet"]
-        call(site / "bin" / "cpo-tutorial", *train, env=environment)
-        assert json.loads(Path("out/metrics.json").read_text())["concept_auc"] > 0.7
+        assert target.stat().st_size < 8_000_000
+        train = ["train", "--data", "cub_features", "--out", "out", "--quiet"]
+        call(site / "bin" / "cpo-tutorial", *train, env=environment | {"HF_HUB_OFFLINE": "1"})
+        scores = json.loads(Path("out/metrics.json").read_text())
+        assert scores["task_accuracy"] >= 0.85 and scores["concept_auc"] >= 0.975

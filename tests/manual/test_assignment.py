@@ -26,7 +26,8 @@ def check_with(task, answer):
 
 
 def test_the_solution_passes_and_its_written_answers_are_true(capsys):
-    exec("\n".join(code_of("solution")), {})
+    # nbval runs the last task, which trains for the benchmark.
+    exec("\n".join(code_of("solution")).partition("def my_loss")[0], {})
     said = capsys.readouterr().out
     assert said.count(" passes.") == len(TASKS) and "written answers agree" in said
 
@@ -35,9 +36,9 @@ def test_the_handout_is_made_from_the_solution():
     stored = nbformat.read(FOLDER / "handout.ipynb", as_version=4)
     assert stored == handout(FOLDER / "solution.ipynb"), "run assignment/make_handout.py"
     text = "".join(cell.source for cell in stored.cells)
-    assert text.count("Write your code here") == len(TASKS)
-    assert text.count("Write your answer here") == 3
-    assert "SOLUTION" not in text and "cpo_tutorial" not in text
+    assert text.count("Write your code here") == len(TASKS) + 1
+    assert text.count("Write your answer here") == 4
+    assert "SOLUTION" not in text and "cpo_tutorial" not in text.partition("## 7.")[0]
     assert "written answers" not in text
 
 

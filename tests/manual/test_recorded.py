@@ -93,13 +93,16 @@ def test_a_cheap_recorded_row_repeats():
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "book/index.md"])
-def test_the_headline_numbers_are_the_recorded_ones(page):
+def test_the_headline_numbers_are_the_recorded_ones():
+    readme = " ".join((Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8").split())
     runs = recorded.results("cub200_map").query("weights == 'last' and concept_weight == 30")
     means = runs.groupby(["method", "noise"])["task_accuracy"].mean()
     numbers = [means[method, noise] for method in ("CBM-BCE", "CBM-CPO") for noise in (0, 0.3)]
-    sentence = "from {:.2f} to {:.2f}, and CPO's from {:.2f} to {:.2f}".format(*numbers)
-    assert sentence in (Path(__file__).parents[2] / page).read_text(encoding="utf-8")
+    assert "from {:.2f} to {:.2f}, and CPO's from {:.2f} to {:.2f}".format(*numbers) in readme
+    auc = recorded.by_flip_rate().groupby(["noise", "method"])["concept_auc"].mean()
+    bce, cpo, posterior = auc[0.3]
+    assert f"{cpo:.2f} for CPO, {bce:.2f} for BCE, and {posterior:.2f} on the inferred" in readme
+    assert (auc[0] - posterior).abs().max() < 0.005
 
 
 def default_rows():

@@ -15,6 +15,7 @@ def explorer(config):
 
 
 QUESTIONS = {"desk": desk, "explorer": explorer, "dial": lambda config: [{}]}
+QUESTIONS["evidence"] = QUESTIONS["dial"]
 
 
 def use(widget):
