@@ -1,7 +1,8 @@
 """What an audit found, and how it says so. Every rate and count is of cells."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ class Audit:
             be told from an unusual image gets up to a half. A cell's own word has the cell's.
         posterior: The probability that each concept is truly there, even where its label is
             unknown, ``(n, concepts)``.
-        repaired: The labels, with each cell's likeliest value. No value vanishes from a column.
+        repaired: The labels, with each cell's likeliest value. No word vanishes from a column,
+            and in a table no yes or no either.
         rate_range: The least and the most that the share of wrong labels may be.
         grounds: What the rate rests on: ``"evidence"``, ``"raters"``, ``"classes"``,
             ``"stated"``, ``"review"`` or ``"nothing"``.
@@ -57,15 +59,27 @@ class Audit:
     p_wrong: Tensor
     repaired: Tensor
     _: KW_ONLY
-    posterior: Tensor
-    rate_range: tuple[float, float]
-    grounds: str
-    columns: pd.DataFrame
-    concepts: pd.DataFrame
-    raters: pd.DataFrame
-    layout: Columns
-    #: ``p_wrong`` by cell, ``(n, columns)``.
-    doubt: Tensor
+    posterior: Tensor = field(default_factory=Tensor)
+    rate_range: tuple[float, float] = (0.0, 1.0)
+    grounds: str = "evidence"
+    columns: pd.DataFrame = field(default_factory=pd.DataFrame)
+    concepts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    raters: pd.DataFrame = field(default_factory=pd.DataFrame)
+    #: Which concepts share a cell, if any do.
+    words: Columns | None = None
+
+    @cached_property
+    def layout(self) -> Columns:
+        return self.words or Columns.yes_or_no(self.labels.shape[1])
+
+    @cached_property
+    def doubt(self) -> Tensor:
+        """``p_wrong`` by cell, ``(n, columns)``: its own word's or, with none, all its words'."""
+        own, has_word, all_words = (
+            self.layout.total(each.T).T
+            for each in (self.p_wrong * self.labels, self.labels, self.p_wrong)
+        )
+        return own.where(has_word > 0, all_words)
 
     @property
     def settled(self) -> bool:

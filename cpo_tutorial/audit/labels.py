@@ -76,11 +76,13 @@ def audit_split(
     stated_rate: float | None = None,
     class_determines: bool = False,
     silent: Tensor | None = None,
+    keep_yes_and_no: bool = False,
 ) -> Audit:
     """The audit of features or, through small CNNs, of images.
 
     Args:
         silent: Rows that are judged, but whose labels are no evidence about the others.
+        keep_yes_and_no: Whether a yes-or-no column must keep both values. A word is always kept.
     """
     answers = split.answers or Answers.of(split.hardened().concepts)
     given = columns.likeliest(columns.values(_leaning(answers)))
@@ -134,7 +136,10 @@ def audit_split(
     repaired = columns.likeliest(posterior + 1e-6 * given)
     if reviewed is not None:
         repaired = possible.where(columns.spread(columns.total(possible) == 1), repaired)
-    _restore_erased(columns, given, repaired, None if reviewed is None else checked)
+    guarded = ((columns.of_concept.bincount() > 1) | keep_yes_and_no)[:, None]
+    _restore_erased(
+        columns, given, repaired, guarded if reviewed is None else guarded & checked.isnan()
+    )
     words = len(columns.of_concept)
     by_word = doubt[columns.of_concept] * (given[:words] + instead[:words])
     return Audit(
@@ -146,8 +151,7 @@ def audit_split(
         posterior=columns.concepts(posterior),
         rate_range=span,
         grounds=grounds,
-        layout=columns,
-        doubt=doubt.T,
+        words=columns,
         **rates(columns, answers, given, posterior, most / counts),
     )
 
@@ -186,13 +190,11 @@ def _possible(columns: Columns, reviewed: Tensor) -> Tensor:
     return possible
 
 
-def _restore_erased(
-    columns: Columns, given: Tensor, repaired: Tensor, checked: Tensor | None
-) -> None:
-    """In place. A value that would vanish keeps its cells, apart from those that were reviewed."""
+def _restore_erased(columns: Columns, given: Tensor, repaired: Tensor, guarded: Tensor) -> None:
+    """In place. A value that would vanish keeps those of its cells that are ``guarded``."""
     while True:  # To restore one value can take the last cell from another.
         erased = columns.total(given * (repaired.nansum(1, keepdim=True) == 0)) > 0
-        if not (erased := erased if checked is None else erased & checked.isnan()).any():
+        if not (erased := erased & guarded).any():
             return
         torch.where(columns.spread(erased), given, repaired, out=repaired)
 
@@ -283,7 +285,7 @@ def repair(
         seen_both = (concepts == 0).any(0) & (concepts == 1).any(0)
         known[: len(train)] |= seen_both
     mended = (audit.posterior.clamp(0, 1) if soft else audit.repaired).where(known, concepts)
-    return with_labels(data, *mended.split([len(train), len(val)]), soft), audit
+    return with_labels(data, mended[: len(train)], mended[len(train) :], soft), audit
 
 
 def with_labels(data: ConceptData, train: Tensor, val: Tensor, soft: bool) -> ConceptData:

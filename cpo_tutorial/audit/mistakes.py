@@ -59,6 +59,8 @@ class Mistakes(nn.Module):
             nn.Parameter(torch.zeros(count)) for count in (len(columns), kinds, len(places))
         )
         self.moving = nn.Parameter(torch.ones(()))
+        # Only raters' disagreements can show that one true word is mistaken more often than another.
+        self.leaving = nn.Parameter(torch.zeros(kinds * (answers.labels.shape[2] > 1)))
         # Row 0 of each is the size, and the others are the pulls.
         self.raters = nn.Parameter(torch.zeros(1 + kinds, len(answers.rater_names)))
         self.levels = nn.Parameter(torch.zeros(1 + kinds, levels * (levels > 1)))
@@ -92,7 +94,12 @@ class Mistakes(nn.Module):
                 effects = effects + own.gather(1, index.flatten(1)).view_as(index)
         weights, sums = self.weights(effects)
         as_mistake = (said.chosen * weights.log()).sum(2)
-        return -as_mistake - (said.given * sums.log()).sum(2), as_mistake
+        if not len(self.leaving):
+            return -as_mistake - (said.given * sums.log()).sum(2), as_mistake
+        leaving = (self.leaving[self.kinds] * (self.columns.widths > 2))[:, None, None]
+        sums = 1 + (sums - 1) * leaving.exp()
+        left = (said.given - said.chosen) * leaving - said.given * sums.log()
+        return left.sum(2) - as_mistake, as_mistake
 
     def neutral(self) -> Tensor:
         """Each value's share of the answers if all values were equally often true."""
@@ -110,5 +117,6 @@ class Mistakes(nn.Module):
         squares = self.sizes**2, pulls, self.raters[0] ** 2, (self.raters[1:] ** 2).mean(0)
         outliers = sum((16 * each).log1p().sum() for each in squares)
         shared = (100 * self.pulls.square().mean()).log1p() + self.levels.square().sum() / 2
+        shared = shared + self.leaving.square().sum()
         floor = (-5 - self.size).relu() ** 2
         return outliers + shared + floor + RATE_PRIOR * self.effects().sigmoid().mean()

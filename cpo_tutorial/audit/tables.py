@@ -108,7 +108,16 @@ def audit_table(
             inputs = evidence_inputs(images, backbone, image_size, progress, precision)
         split = replace(split, inputs=inputs)
     named_test = None if "test" in table.drawn else is_test
-    found = audit_split(split, columns, progress, truth, flip_rate, class_determines, named_test)
+    found = audit_split(
+        split,
+        columns,
+        progress,
+        truth,
+        flip_rate,
+        class_determines,
+        named_test,
+        keep_yes_and_no=True,
+    )
     truth = torch.full((), torch.nan).expand_as(labels) if truth is None else truth
     has_grounds = repair or found.grounds not in ("evidence", "nothing")
     held = (is_test | (not has_grounds))[:, None] & ~columns.any_of(truth.isfinite())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib as mpl
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
@@ -42,7 +43,8 @@ def write_leaderboard(best: pd.DataFrame, tracks: Sequence[str], out: Path) -> N
         name = f"leaderboard.{kind}"
         files[name] = render(f"reports/{name}", title="Concepts with wrong labels", **facts)
     for kind in ("pdf", "png"):
-        figure.savefig(picture := io.BytesIO(), format=kind, dpi=200)
+        with mpl.rc_context({"pdf.fonttype": 42}):  # Many venues refuse the default, Type 3.
+            figure.savefig(picture := io.BytesIO(), format=kind, dpi=200)
         files[f"noise.{kind}"] = picture.getvalue()
     write_files({out / name: content for name, content in reversed(files.items())})
 

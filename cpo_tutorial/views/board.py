@@ -46,12 +46,14 @@ def standings(best: pd.DataFrame) -> pd.DataFrame:
     A method leads unless its paired difference from the best has the verdict "lower".
     """
     rule, runs, rows = Rule(), dict([*best.groupby("method", sort=False)]), []
+    # One lucky seed must not set the mark for the others.
+    repeated = best[best.groupby("method")["task_accuracy"].transform("count") > 1]
     for method, own in runs.items():
         row = {"track": own["track"].iloc[0], "method": method, "source": own["source"].iloc[0]}
         row["seeds"] = own["task_accuracy"].count()
         for score in HEADS:
             sign = -1 if score == "calibration_error" else 1
-            leader = runs[(sign * best.groupby("method")[score].mean()).idxmax()]
+            leader = runs[(sign * repeated.groupby("method")[score].mean()).idxmax()]
             mean, low, high, _ = rule.interval(own[score])
             behind = rule.interval(sign * paired(own, leader, score))
             if behind.seeds < 2:  # With no interval, only the margin can tell.

@@ -148,7 +148,8 @@ def test_saved_models_are_guarded(few_birds, tmp_path):
         ({"model": "coop"}, "Coop-CBM-CPO"),
         ({"model": "cbm_independent", "loss": "bce", "randint": 0}, "Independent BCE"),
         ({"model": "probcbm_sequential"}, "ProbCBM sequential"),
-        ({"repair": True}, "Repair, then CBM-CPO"),
+        ({"repair": True}, "CBM-CPO on the posterior"),
+        ({"repair": True, "soft_repair": False}, "Repair, then CBM-CPO"),
     ],
 )
 def test_a_method_is_named_by_how_it_differs_from_the_papers(settings, name):

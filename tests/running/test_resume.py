@@ -134,7 +134,7 @@ def test_a_resumed_run_keeps_the_repair_that_it_began_with(features, stop_after,
     monkeypatch.setattr("cpo_tutorial.experiments.label_noise.repair", None)
     with pytest.warns(Notice, match="Resuming"):
         labels = run(features, **settings).data.train.concepts
-    assert (labels != features.train.concepts).float().mean() < 0.05
+    assert (labels - features.train.concepts).abs().mean() < 0.05
 
 
 def test_a_cut_off_checkpoint_is_named(features, stopped):
