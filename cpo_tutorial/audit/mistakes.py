@@ -59,7 +59,7 @@ class Mistakes(nn.Module):
             nn.Parameter(torch.zeros(count)) for count in (len(columns), kinds, len(places))
         )
         self.moving = nn.Parameter(torch.ones(()))
-        # Only raters' disagreements can show that one true word is mistaken more often than another.
+        # Only several raters can show that one true word is mistaken more often than another.
         self.leaving = nn.Parameter(torch.zeros(kinds * (answers.labels.shape[2] > 1)))
         # Row 0 of each is the size, and the others are the pulls.
         self.raters = nn.Parameter(torch.zeros(1 + kinds, len(answers.rater_names)))
