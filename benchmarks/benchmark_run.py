@@ -72,11 +72,15 @@ def main() -> None:
     report("ours / bare", times["CBM-BCE + RandInt"] / times["bare"], at_most=1.3)
     report("posterior / plain", times["Posterior"] / times["CBM-BCE + RandInt"], at_most=2)
 
+    print_profile()
+    print_machine()
+
+
+def print_profile() -> None:
     (profile := cProfile.Profile()).runcall(our_runs, "CBM-BCE + RandInt")
     found = pstats.Stats(profile).stats.items()
     spent = {name: row[3] for (file, _, name), row in found if "cpo_tutorial" in file}
-    print({part: f"{spent[name] / spent['run']:.0%}" for part, name in PARTS.items()})
-    print_machine()
+    print({part: f"{spent[name] / spent['compute']:.0%}" for part, name in PARTS.items()})
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from cpo_tutorial.views.widgets import noise_dial
 
 class NoiseDial(Directive):
     def run(self) -> list[nodes.Node]:
-        names = {"CBM-BCE + RandInt": "BCE", "CBM-CPO": "CPO"}
+        names = {"CBM-BCE + RandInt": "BCE + RandInt", "CBM-CPO": "CPO"}
         runs = recorded.by_flip_rate().replace({"method": names})
         return [nodes.raw("", noise_dial(runs).html(), format="html")]
 
