@@ -20,7 +20,7 @@ from cpo_tutorial.audit.evidence import (
 )
 from cpo_tutorial.audit.findings import Audit, rates
 from cpo_tutorial.audit.posterior import Weighed, at_rate, by_class, has_second_opinions, weigh
-from cpo_tutorial.audit.review import calibrate, is_a_sample
+from cpo_tutorial.audit.review import calibrate, is_a_sample, possible_values
 from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.data.arrays import as_matrix, as_split
 from cpo_tutorial.data.dataset import ConceptData, Split
@@ -90,7 +90,9 @@ def audit_split(
     check_request(labels, reviewed, stated_rate, class_determines)
     heard = answers
     if silent is not None:
-        heard = answers._replace(labels=answers.labels.where(~silent[:, None, None], torch.nan))
+        # A concept with no other labels has no training rows for these to leak into.
+        silent = silent[:, None] & labels[~silent].isfinite().any(0)
+        heard = answers._replace(labels=answers.labels.where(~silent[..., None], torch.nan))
     if class_determines:
         weighed = by_class(columns, heard, split.classes)
     else:
@@ -120,7 +122,7 @@ def audit_split(
         doubt = p_wrong.maximum(against.sigmoid() * unexplained / 2)
 
     if reviewed is not None:
-        possible = _possible(columns, reviewed)
+        possible = possible_values(columns, reviewed)
         posterior = columns.shares(posterior.clamp(min=1e-30) * possible)
         checked = 1 - columns.total(given * possible)
         checked[(checked == 0) & (columns.total(possible) > 1)] = torch.nan
@@ -140,16 +142,17 @@ def audit_split(
     _restore_erased(
         columns, given, repaired, guarded if reviewed is None else guarded & checked.isnan()
     )
-    words = len(columns.of_concept)
+    words, rate = len(columns.of_concept), float(p_wrong.nansum() / counts.sum())
+    confirmed = 0.0 if reviewed is None else float(checked.nansum() / counts.sum())
     by_word = doubt[columns.of_concept] * (given[:words] + instead[:words])
     return Audit(
-        flip_rate=float(p_wrong.nansum() / counts.sum()),
+        flip_rate=rate,
         disagreement=float((against > 0).sum() / counts.sum()),
         labels=labels,
         p_wrong=by_word.T,
         repaired=columns.concepts(repaired),
         posterior=columns.concepts(posterior),
-        rate_range=span,
+        rate_range=(min(max(span[0], confirmed), rate), max(span[1], rate)),
         grounds=grounds,
         words=columns,
         **rates(columns, answers, given, posterior, most / counts),
@@ -178,16 +181,6 @@ def _judged(
         odds[:, rows] = (wrong.log() - right.log()).float()
         against[:, rows] = columns.most(prior - 1e9 * label) - columns.total(prior * label)
     return posterior, odds, against
-
-
-def _possible(columns: Columns, reviewed: Tensor) -> Tensor:
-    """The values that a review leaves open. It may rule out a word without naming another."""
-    named = columns.values((reviewed == 1).float(), 0).relu()
-    ruled_out = columns.values((reviewed == 0).float(), 0).relu()
-    possible = named.where(columns.spread(columns.total(named)) > 0, 1 - ruled_out)
-    if not columns.total(possible).all():
-        raise InputError("The review rules out every word of a cell. Name the right one.")
-    return possible
 
 
 def _restore_erased(columns: Columns, given: Tensor, repaired: Tensor, guarded: Tensor) -> None:
@@ -284,8 +277,15 @@ def repair(
     if soft:
         seen_both = (concepts == 0).any(0) & (concepts == 1).any(0)
         known[: len(train)] |= seen_both
-    mended = (audit.posterior.clamp(0, 1) if soft else audit.repaired).where(known, concepts)
+    mended = (_soft_labels(audit) if soft else audit.repaired).where(known, concepts)
     return with_labels(data, mended[: len(train)], mended[len(train) :], soft), audit
+
+
+def _soft_labels(audit: Audit) -> Tensor:
+    """The posterior, but for the cells of a word that the repair had to keep from vanishing."""
+    kept = (audit.posterior < 0.5).all(0) & (audit.repaired == 1) & (audit.labels == 1)
+    cells = audit.layout.any_of(kept)[:, audit.layout.of_concept]
+    return audit.labels.where(cells, audit.posterior.clamp(0, 1))
 
 
 def with_labels(data: ConceptData, train: Tensor, val: Tensor, soft: bool) -> ConceptData:

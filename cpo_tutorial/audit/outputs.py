@@ -4,6 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import as_json, csv_parts, digest, tensor_digest, write_files
 from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.audit.findings import Audit
-from cpo_tutorial.audit.questions import NONE, by_column, holds_answers, questions
+from cpo_tutorial.audit.questions import NONE, by_column, holds_answers, questions, ruled_out
 from cpo_tutorial.data.decoding import open_rgb
+from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.reader import LabelTable
 from cpo_tutorial.data.tables.text import inert
 
@@ -28,19 +30,24 @@ CORRECTABLE = 1000
 def write_audit(
     out: Path,
     table: LabelTable,
+    written: list[ConceptColumn],
     audit: Audit,
     ranked: pd.DataFrame,
     reviewed: Tensor,
     backbone: str,
     identity: str,
 ) -> None:
-    """``identity`` is what the browser knows the table by. It must outlive an edit."""
+    """Write all five files.
+
+    Args:
+        written: The columns as the user wrote them. The table may have joined some.
+        identity: What the browser knows the table by. It must outlive an edit.
+    """
     suspects, asked, done = questions(table, audit, reviewed)
     names = table.cells.columns[table.image_column]
-    answered, open_ = (
-        [(names[q.row], q.concept, q.choices[q.label], q.choices[q.truth]) for q in done],
-        [(names[q.row], q.concept, q.choices[q.label], "") for q in asked],
-    )
+    answered = [(names[q.row], q.concept, q.given, q.choices[q.truth]) for q in done]
+    answered += [(names[r], table.concept_names[c], "", "0") for r, c in ruled_out(audit, reviewed)]
+    open_ = [(names[q.row], q.concept, q.given, "") for q in asked]
     values = _value_counts(table, audit)
     page = render(
         "audit/audit.html",
@@ -66,7 +73,7 @@ def write_audit(
     for name in ("columns", "concepts", "raters"):
         rates = getattr(audit, name)
         summary[name] = rates.astype(object).where(rates.notna(), None).to_dict("index")
-    columns = _repaired_columns(table, audit, out)
+    columns = _repaired_columns(replace(table, columns=written), audit, out)
     contents: tuple[Iterable[bytes] | bytes, ...] = (
         _in_parts(ranked),
         _as_csv(list(columns), zip(*columns.values(), strict=True)),
@@ -84,7 +91,13 @@ def write_audit(
 def _value_counts(table: LabelTable, audit: Audit) -> dict[str, dict[str, list[int]]]:
     """For each column and value, how many cells have it before the repair and after."""
     layout = audit.layout
-    counts = torch.stack([layout.values(x).nansum(1) for x in (audit.labels, audit.repaired)], 1)
+    counts = torch.stack(
+        [
+            layout.values(x).nansum(1)
+            for x in (table.everything.hardened().concepts, audit.repaired)
+        ],
+        1,
+    )
     return {
         column.name: dict(
             zip(
@@ -116,6 +129,9 @@ def _repaired_columns(table: LabelTable, audit: Audit, out: Path) -> dict[str, l
         differs = (labels != before).any(1) | (column.header not in columns)
         cells = columns.setdefault(column.header, [""] * len(labels))
         answers = (labels.argmax(1) if column.is_words else labels[:, 0]).tolist()
+        refuted = labels.isnan().any(1) & column.labels.isfinite().all(1) & column.is_words
+        for row in refuted.nonzero()[:, 0].tolist():
+            cells[row] = "?"
         for row in (differs & labels.isfinite().all(1)).nonzero()[:, 0].tolist():
             has_none = column.is_words and not labels[row].any()
             cells[row] = "" if has_none else column.spellings[int(answers[row])]

@@ -27,7 +27,8 @@ TRUTHS = YES_NO | {"1": 1, "0": 0, "1.0": 1, "0.0": 0, "1,0": 1, "0,0": 0}
 class Question(NamedTuple):
     """One cell. ``label`` and ``truth`` are places in ``choices``.
 
-    Until the cell is reviewed, ``truth`` is the likeliest answer other than the label.
+    Until the cell is reviewed, ``truth`` is the likeliest answer other than the label. An
+    unknown label is -1.
     """
 
     row: int
@@ -36,6 +37,10 @@ class Question(NamedTuple):
     label: int
     truth: int
     p_wrong: float
+
+    @property
+    def given(self) -> str:
+        return self.choices[self.label] if self.label >= 0 else ""
 
 
 def by_column(table: LabelTable, values: Tensor) -> tuple[Tensor, ...]:
@@ -64,12 +69,19 @@ def questions(table: LabelTable, audit: Audit, reviewed: Tensor) -> list[list[Qu
         other = by_choice(audit.p_wrong[row, words] * (1 - given), p_wrong)
         other[label] = -1
         truth = by_choice(reviewed[row, words], 1) if done[place] else other
+        label = -1 if audit.labels[row, words].isnan().any() else label
         return Question(row, column.name, offered[number], label, int(truth.argmax()), p_wrong)
 
     suspects = int((doubt > SUSPECT).sum())
     worst = doubt.nan_to_num().topk(min(suspects, SHOWN)).indices
     kinds = worst, choose(doubt, suspects), done.nonzero()[:, 0]
     return [[*map(question, places.tolist())] for places in kinds]
+
+
+def ruled_out(audit: Audit, reviewed: Tensor) -> list[list[int]]:
+    """The row and the concept of each word that a review denied, and named no other for."""
+    unsettled = audit.layout.any_of(reviewed.isnan())[:, audit.layout.of_concept]
+    return ((reviewed == 0) & unsettled).nonzero().tolist()
 
 
 def _choices(column: ConceptColumn, optional: bool) -> tuple[str, ...]:

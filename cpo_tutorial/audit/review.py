@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from cpo_tutorial._support.errors import notice
+from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.randomness import stream
+from cpo_tutorial.audit.columns import Columns
 
 QUESTIONS = 200
 SUSPECT = 0.4
@@ -28,6 +29,16 @@ def choose(p_wrong: Tensor, suspects: int) -> Tensor:
     weights[worst] = 0
     lots = weights / torch.empty_like(weights).exponential_(generator=stream(0, "review"))
     return torch.cat([worst, lots.topk(count - len(worst)).indices])
+
+
+def possible_values(columns: Columns, reviewed: Tensor) -> Tensor:
+    """The values that a review leaves open. It may rule out a word without naming another."""
+    named = columns.values((reviewed == 1).float(), 0).relu()
+    ruled_out = columns.values((reviewed == 0).float(), 0).relu()
+    possible = named.where(columns.spread(columns.total(named)) > 0, 1 - ruled_out)
+    if not columns.total(possible).all():
+        raise InputError("The review rules out every word of a cell. Name the right one.")
+    return possible
 
 
 def is_a_sample(wrong: Tensor, known: int) -> bool:

@@ -1,6 +1,7 @@
 """The audit of a user's table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ from cpo_tutorial.audit.findings import Audit
 from cpo_tutorial.audit.labels import audit_split, check_request
 from cpo_tutorial.audit.outputs import FILES, write_audit
 from cpo_tutorial.audit.questions import by_column, read_review
+from cpo_tutorial.audit.review import possible_values
 from cpo_tutorial.data.answers import Answers
-from cpo_tutorial.data.dataset import group_numbers
+from cpo_tutorial.data.dataset import group_numbers, group_of
 from cpo_tutorial.data.images import CENTRE_CROP, naming_unreadable
 from cpo_tutorial.data.splitting import TooFewRows
+from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.reader import LabelTable, images_folder, read_table
 from cpo_tutorial.models.backbones import FROZEN_BACKBONE, GIVEN_FEATURES
 
@@ -84,6 +87,7 @@ def audit_table(
     table = read_table(source, **options)
     if report:
         print(table, flush=True)
+    written, table = table.columns, _with_groups_as_words(table)
     split, truth = table.everything, None
     labels, columns, is_test = split.concepts, _columns(table), _test_rows(table, options)
     if reviewed is not None:
@@ -120,11 +124,11 @@ def audit_table(
     )
     truth = torch.full((), torch.nan).expand_as(labels) if truth is None else truth
     has_grounds = repair or found.grounds not in ("evidence", "nothing")
-    held = (is_test | (not has_grounds))[:, None] & ~columns.any_of(truth.isfinite())
-    torch.where(held[:, columns.of_concept], found.labels, found.repaired, out=found.repaired)
+    _hold_back(found, split.hardened().concepts, truth, is_test, has_grounds)
     found.concepts.index = pd.Index(table.concept_names)
     found.columns.index = pd.Index([column.name for column in table.columns])
-    audit = TableAudit(**vars(found), suspects=_suspects(table, found))
+    parts = {each.name: getattr(found, each.name) for each in fields(found)}
+    audit = TableAudit(**parts, suspects=_suspects(table, found))
     if out is not None:
         if isinstance(given := _given(source), Path):
             identity = digest(str(given.resolve()))
@@ -134,12 +138,43 @@ def audit_table(
             )
         with claimed(as_path(out)):
             _check_folder(as_path(out), source, overwrite)  # Another may have ended meanwhile.
-            write_audit(as_path(out), table, audit, audit.suspects, truth, backbone, identity)
+            write_audit(
+                as_path(out), table, written, audit, audit.suspects, truth, backbone, identity
+            )
     return audit
 
 
 def _given(source: Source) -> Path | pd.DataFrame:
     return source if isinstance(source, pd.DataFrame) else as_path(source)
+
+
+def _with_groups_as_words(table: LabelTable) -> LabelTable:
+    """Neighbouring ``group::value`` columns with just one yes in every answer are one column."""
+    answers = table.everything.answers or Answers.of(table.everything.concepts)
+    pairs = zip(table.columns, by_column(table, answers.labels), strict=True)
+    columns: list[ConceptColumn] = []
+    for name, members in groupby(pairs, lambda pair: group_of(pair[0].name)):
+        own, parts = zip(*members, strict=True)
+        said = torch.cat(parts, 1)
+        one_each = (said.eq(1).sum(1) == 1) & (said.sum(1) == 1) | said.isnan().all(1)
+        if len(own) > 1 and one_each.all() and all("::" in each.name for each in own):
+            words = tuple(each.name.partition("::")[2] for each in own)
+            labels = torch.cat([each.labels for each in own], 1)
+            own = (ConceptColumn(name, name, labels, words, is_words=True),)
+        columns += own
+    return replace(table, columns=columns)
+
+
+def _hold_back(
+    found: Audit, given: Tensor, truth: Tensor, is_test: Tensor, has_grounds: bool
+) -> None:
+    """In place, undo the changes that nothing entitles the audit to."""
+    layout = found.layout
+    settled = layout.total(possible_values(layout, truth)).T == 1
+    refuted = layout.any_of((given == 1) & (truth == 0))
+    held = (is_test[:, None] | ~(refuted | has_grounds)) & ~settled
+    given = given.masked_fill(refuted[:, layout.of_concept], torch.nan)
+    torch.where(held[:, layout.of_concept], given, found.repaired, out=found.repaired)
 
 
 def _columns(table: LabelTable) -> Columns:
@@ -174,7 +209,7 @@ def _suspects(table: LabelTable, audit: Audit) -> pd.DataFrame:
         "image": pd.Categorical.from_codes(rows, images),
         "concept": pd.Categorical.from_codes(concepts, pd.Index(table.concept_names)),
         "label": audit.labels.numpy()[rows, concepts].astype("int8"),
-        "p_wrong": audit.p_wrong.numpy()[rows, concepts],
+        "p_wrong": audit.doubt.numpy()[rows, audit.layout.of_concept.numpy()[concepts]],
     }
     return pd.DataFrame(columns, copy=False)
 

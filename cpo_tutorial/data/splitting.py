@@ -90,7 +90,12 @@ def units_of(everything: Split) -> np.ndarray:
     # Features differ between backbones and machines, so a table's names for its images go first.
     named = isinstance(inputs, Tensor) and getattr(everything.ids, "dtype", None) == np.dtype("O")
     owners = [*np.array(everything.ids)] if named else copies
-    if isinstance(inputs, Tensor) and inputs.shape[1] < TELLING_WIDTH and not inputs.frac().any():
+    narrow = (
+        inputs.ndim == 2 and inputs.shape[1] < TELLING_WIDTH
+        if isinstance(inputs, Tensor)
+        else False
+    )
+    if narrow and not inputs[:].frac().any():
         labels = everything.concepts.tolist(), everything.classes.tolist()
         rows = pd.Series(map(digest, copies, *labels))
         owners = copies = owners if named else [*(rows + rows.groupby(rows).cumcount().astype(str))]

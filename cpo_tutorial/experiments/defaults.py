@@ -59,6 +59,9 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         given.get("optimizer") == "sgd"
     ):  # Its decay acts through the gradient, and far more strongly.
         defaults.pop("weight_decay", None)
+    if given.get("data") in PACKED:
+        # They are components of standardised features. Scaling each would magnify the weakest.
+        defaults["standardise"] = False
     if given.get("last_stage"):
         defaults["augment"] = False
     if "model" in given:
@@ -69,7 +72,7 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         if given.get("soft_repair", True) and prefers and not given.get("whole_set"):
             # It ranks concepts as BCE does, and still leaves the class head soft probabilities.
             defaults["estimator"] = "expected"
-            if defaults.get("standardise"):
+            if backbone != SMALL_CNN and not given.get("finetune"):
                 defaults["concept_weight"] = 15.0
     return Settings(**defaults | given, given=tuple(given))
 

@@ -149,7 +149,9 @@ def test_a_review_as_typed_mends_and_fills_what_it_names(table):
     assert found.repaired[[2, 4], 1:].tolist() == [[0, 1], [0, 1]] and found.repaired[8, 0] == 0
     mended = read_table("out/repaired.csv", **RING).cells.columns
     assert (mended["wing"][2], mended["wing"][4], mended[ODD][8]) == ("red", "red", "no")
-    assert pd.read_csv("out/review.csv").dropna()["image"].tolist() == ["2.png", "4.png", "8.png"]
+    written = pd.read_csv("out/review.csv").dropna(subset="truth")
+    assert written["image"].tolist() == ["2.png", "4.png", "8.png"]
+    assert written["label"].isna().tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -326,3 +328,62 @@ def test_a_patients_images_do_not_vouch_for_each_other(tied_by):
         assert audit_table(frame, **options).disagreement < 0.02
         frame["patient"], options["group_column"] = patient, "patient"
     assert audit_table(frame, **options).disagreement > 0.3
+
+
+SPLIT = ["train"] * 400 + ["test"] * 200
+GIVEN = {"features": "features.npy"}
+
+
+def test_a_tie_in_a_test_row_stays_unknown():
+    frame, truth = hues(split=SPLIT)
+    answers = pd.concat([frame.assign(rater="one"), frame.assign(rater="two", hue=truth)])
+    audit_table(answers, "out", **GIVEN)
+    unknown = pd.read_csv("out/repaired.csv").hue.isna()
+    assert unknown.equals((frame.hue != truth) & (frame.split == "test")) and unknown.any()
+
+
+@pytest.mark.filterwarnings("ignore:The review's answers are used")
+def test_denying_a_word_changes_only_a_cell_that_held_it_and_outlives_the_round():
+    frame, truth = hues(split=SPLIT)
+    wrong = np.flatnonzero(frame.hue != truth)
+    third = {row: ({"blue", "brown", "red"} - {frame.hue[row], truth[row]}).pop() for row in wrong}
+    denied = third | {row: frame.hue[row] for row in (wrong[0], wrong[-1])}
+    review = pd.DataFrame({"image": wrong, "concept": [f"hue::{denied[n]}" for n in wrong]})
+    audit_table(frame, "out", reviewed=review.assign(truth=0), **GIVEN)
+    mended = pd.read_csv("out/repaired.csv").hue
+    assert mended[mended != frame.hue].to_dict() == {wrong[0]: truth[wrong[0]], wrong[-1]: "?"}
+    audit_table(frame, "again", reviewed="out/review.csv", **GIVEN)
+    assert pd.read_csv("again/repaired.csv").hue.equals(mended)
+
+
+def test_one_hot_columns_are_one_cell_and_are_written_as_they_were():
+    frame, _ = hues(split=SPLIT)
+    wide = pd.get_dummies(frame, columns=["hue"], prefix_sep="::", dtype=int)
+    found = audit_table(wide, "out", flip_rate=0.3, **GIVEN)
+    mended = pd.read_csv("out/repaired.csv")
+    assert [*mended] == [*wide] and (mended.filter(like="::").sum(axis=1) == 1).all()
+    assert len(found.suspects) == 600 and found.changed_cells > 40
+
+
+def test_a_table_whose_only_labels_are_in_test_rows_is_still_ranked():
+    frame, truth = hues(split=SPLIT)
+    found = audit_table(frame.assign(hue=frame.hue.where(frame.split == "test")), **GIVEN)
+    worst = found.suspects.image[:10].astype(int)
+    assert (frame.hue[worst] != truth[worst]).all()
+
+
+def test_the_range_holds_what_a_short_review_confirmed():
+    frame, truth = hues()
+    review = pd.DataFrame({"image": range(40), "concept": "hue", "truth": "red"})
+    with pytest.warns(UserWarning, match="Nothing is inferred"):
+        found = audit_table(frame.assign(hue=truth), reviewed=review, **GIVEN)
+    assert found.rate_range[0] == pytest.approx((truth[:40] != "red").sum() / 600)
+    assert found.rate_range[0] <= found.flip_rate <= found.rate_range[1]
+
+
+def test_a_soft_repair_keeps_a_rare_word():
+    frame, _ = hues(split=SPLIT)
+    frame.loc[:9, "hue"] = "lilac"
+    data = load_table(frame, **GIVEN)
+    lilac = data.concept_names.index("hue::lilac")
+    assert repair(data, soft=True)[0].train.concepts[:, lilac].max() > 0.5
