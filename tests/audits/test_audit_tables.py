@@ -212,7 +212,8 @@ def test_200_reviews_mend_and_calibrate_cubs_real_answers(real_data):
     review["truth"] = truth[labels.index.get_indexer(review["image"]), review["concept"]]
     found = audit_table(frame, root=folder / "images", reviewed=review)
     wrong, p_wrong = (labels != truth).to_numpy().ravel(), found.p_wrong.numpy().ravel()
-    assert len(review) == 200 and (found.repaired.numpy() != truth).mean() <= 0.11
+    likeliest = found.posterior.round().numpy()  # Unlike the repair, it covers the test rows.
+    assert len(review) == 200 and (likeliest != truth).mean() <= 0.11
     gaps = pd.Series(wrong - p_wrong).groupby((10 * p_wrong).astype(int)).sum()
     assert gaps.abs().sum() / len(wrong) < 0.05
 
