@@ -91,6 +91,7 @@ def _theory_row(test: Entry) -> Entry:
 
 
 def _results_row(test: Entry, runs: pd.DataFrame, rule: Rule, own: bool) -> Entry:
+    runs = runs[runs["track"].isin(test["tracks"])] if "tracks" in test and not own else runs
     runs = runs.query(test["where"]) if "where" in test else runs
     runs = tuned(runs) if test.get("tuned") and not own else runs
     sides = [_side(runs, test, side) for side in ("ours", "baseline")]
