@@ -49,6 +49,7 @@ try-gpu: setup
 	touch $@
 
 test-colab: .venv-colab/installed
+	.venv-colab/bin/pytest --noconftest tests/machines/test_widget_faces.py
 	.venv-colab/bin/pytest --nbval $(NOTEBOOKS)
 
 address: setup

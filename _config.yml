@@ -35,9 +35,11 @@ sphinx:
     code_lines: book/_ext
     command_help: book/_ext
     repository: book/_ext
+    wheel: book/_ext
   config:
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_js_files: [phone.js]
     autodoc_member_order: bysource
     autodoc_typehints: none
     napoleon_use_ivar: true

@@ -35,7 +35,7 @@ def main() -> None:
         "explorer, block": (explorer, NUDGE, None),
         "explorer, crop": (explorer, NUDGE, "Crop"),
         "desk": (intervention_desk(models["CBM-CPO"], birds), CLICK, None),
-        "dial": (noise_dial(recorded.results("cub_noise")), TURN, None),
+        "dial": (noise_dial(recorded.by_flip_rate()), TURN, None),
     }
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cpo_tutorial.views.plates import Html
+from cpo_tutorial.views.tables import anchor_of
 
 MARKS = {
     "holds": "●",
@@ -19,6 +20,7 @@ MARKS = {
 FINDINGS = {
     "fits": "✓",
     "reversed": "⇄",
+    "falls short": "↓",
     "unclear": "?",
     "no difference": "○",
     "fails": "✗",
@@ -36,8 +38,8 @@ def claim_rows(card: pd.DataFrame, chapters: str) -> Html:
 def _claim(tests: pd.DataFrame, chapters: str) -> str:
     claim = {key: escape(str(value)) for key, value in tests.iloc[0].items()}
     page, _, anchor = claim["evidence"].partition("#")
-    numbers = f"{chapters}/{page}.html#the-paper-s-claims"
-    lines = "".join(_test(test, numbers) for test in tests.to_dict("records"))
+    rows = tests.to_dict("index").items()
+    lines = "".join(_test(test, f"{chapters}/{page}.html#{anchor_of(row)}") for row, test in rows)
     return (
         f'<div class="cpo-claim" data-verdict="{claim["verdict"]}">'
         f'<p><span class="cpo-verdict">{MARKS[claim["verdict"]]} {claim["verdict"]}</span> '
@@ -53,7 +55,7 @@ def _test(test: dict[Any, Any], link: str) -> str:
     ours = "not run" if mark == "–" else f'<a href="{link}">{_signed(test["ours"])}</a>'
     scale = escape(test["scale"]) if mark != "–" else ""
     if mark != "–" and pd.notna(test["low"]):
-        ours += f" [{_signed(test['low'])}, {_signed(test['high'])}], {test['outcome']}"
+        ours += f" [{_signed(test['low'])}, {_signed(test['high'])}], {test['finding']}"
         scale += f", {test['seeds']:.0f} seeds"
     heading, paper = "the paper", _signed(test["paper"])
     if pd.isna(test["paper"]):

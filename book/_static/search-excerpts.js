@@ -17,6 +17,6 @@ const htmlToText = Search.htmlToText;
 Search.htmlToText = (html, anchor) => {
   const page = new DOMParser().parseFromString(html, "text/html");
   page.querySelectorAll(".math").forEach((maths) => maths.replaceWith(plainMaths(maths)));
-  page.querySelectorAll(".cpo-widget, .onlyprint, .bd-header-article").forEach((part) => part.remove());
+  page.querySelectorAll(".cpo-widget, .onlyprint, .bd-header-article, .cell details").forEach((part) => part.remove());
   return htmlToText(page.documentElement.outerHTML, anchor);
 };

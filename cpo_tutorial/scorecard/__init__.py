@@ -73,10 +73,13 @@ def _finding(expected: str, found: Interval, rule: Rule) -> str:
     outcome = rule.verdict(found)
     if outcome == expected or (expected == "not lower" and found.low > -rule.margin):
         return "fits"
+    if expected == "not lower" and outcome == "lower":  # The paper's may be a little lower too.
+        return "falls short"
     return {"tie": "no difference", "unclear": "unclear"}.get(outcome, "reversed")
 
 
 def _verdict(findings: set[str]) -> str:
+    findings = {"reversed" if each == "falls short" else each for each in findings}
     if "fits" in findings:
         mixed = "holds in part, reversed in part" if "reversed" in findings else "holds in part"
         return "holds" if len(findings) == 1 else mixed

@@ -1,5 +1,6 @@
 """Tables for reading."""
 
+import re
 from collections.abc import Sequence
 
 import pandas as pd
@@ -12,7 +13,7 @@ SCORES = ("task_accuracy", "concept_auc", "concept_balanced_accuracy", "correcte
 
 
 def table(frame: pd.DataFrame, digits: int = 3, style: str = "") -> Html:
-    """A data frame with its columns in words, which scrolls if the page is narrow."""
+    """A data frame with its columns in words."""
     named = any(name is not None for name in frame.index.names)
     shown = frame.reset_index() if named or frame.index.inferred_type == "string" else frame
     shown = shown.rename(columns=lambda name: "" if name == "index" else wording(name))
@@ -49,10 +50,26 @@ def paper_table(rows: pd.DataFrame, *, by: str | Sequence[str] = "method") -> Ht
     return table(cells.pivot_table("cell", keys, "metric", aggfunc="first", sort=False))
 
 
+def beside_paper(
+    runs: pd.DataFrame, rows: pd.DataFrame, *, by: Sequence[str] = ("method",)
+) -> Html:
+    """Our mean ± standard deviation, next to the paper's number for the same method."""
+    keys, columns = list(by), {}
+    for title, score, metric in [
+        ("accuracy", "task_accuracy", "task_accuracy"),
+        ("concepts", "concept_balanced_accuracy", "concept_auc_as_reported"),
+    ]:
+        ours = runs.groupby(keys, sort=False)[score].agg(["mean", "std"])
+        theirs = rows[rows["metric"] == metric].set_index(keys).reindex(ours.index)
+        for whose, part in [("ours", ours), ("the paper's", theirs)]:
+            columns[f"{title}, {whose}"] = [*map(plus_minus, part["mean"], part["std"])]
+    return table(pd.DataFrame(columns, ours.index))
+
+
 def plus_minus(mean: float, spread: float, digits: int = 3) -> str:
     if pd.isna(mean):
         return ""
-    return f"{mean:.{digits}f}" + ("" if pd.isna(spread) else f"\u00a0±\u00a0{spread:.{digits}f}")
+    return f"{mean:.{digits}f}" + ("" if pd.isna(spread) else f" ±\u00a0{spread:.{digits}f}")
 
 
 def _second_holds_names(shown: pd.DataFrame) -> bool:
@@ -68,7 +85,7 @@ def _as_text(column: pd.Series, digits: int, first: object) -> pd.Series:
     elif pd.api.types.is_integer_dtype(column):
         text = column.map("{:,}".format)
     else:
-        text = column.map(str)
+        text = column.map(wording if column.name == "score" else str)
     return text.where(column.notna(), "")
 
 
@@ -79,4 +96,12 @@ def claims(card: pd.DataFrame, chapter: int) -> Html:
     ends = (" (" + text["low"] + " to " + text["high"] + ")").where(rows["low"].notna(), "")
     test = rows["source"] + ": " + rows["test"] + " (" + rows["scale"] + ")"
     ours = text["ours"] + ends + ", " + rows["finding"]
-    return table(pd.DataFrame({"test": test, "ours": ours}), style="cpo-wraps")
+    shown = table(pd.DataFrame({"test": test, "ours": ours}), style="cpo-wraps")
+    anchors = (f'<span id="{anchor_of(number)}"></span>' for number in rows.index)
+    shown.html = re.sub(r"<tr>\s*<td>", lambda start: start[0] + next(anchors), shown.html)
+    return shown
+
+
+def anchor_of(row: object) -> str:
+    """Where a row of the scorecard is in its chapter's page."""
+    return f"test-{row}"

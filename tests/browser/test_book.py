@@ -11,6 +11,22 @@ from playwright.sync_api import expect
 ROOT = Path(__file__).parents[2]
 TOC = (ROOT / "_toc.yml").read_text()
 PAGES = re.findall(r"(?:root|file): (\S+)", TOC)
+UNFOLD = """async () => {
+  document.querySelectorAll("article details").forEach((each) => (each.open = true));
+  for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame);
+}"""
+BROKEN_WORDS = """cells => cells.flatMap((cell) => {
+  const texts = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT), broken = [];
+  for (let text; (text = texts.nextNode()); ) {
+    for (const word of text.data.matchAll(/\\w{2,}/g)) {
+      const range = new Range();
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word[0]);
+    }
+  }
+  return broken;
+})"""
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -26,8 +42,30 @@ def test_a_page_draws_its_maths_and_plots_and_fits_a_phone(page, site, name):
     starts = "all => all.map(equation => equation.getBoundingClientRect().left)"
     assert min(page.locator("div.math mjx-container").evaluate_all(starts), default=0) >= 0
     cut_off = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText)"
-    parts = "pre, div.highlight, div.math, div.math mjx-container, #settings :has(> table)"
+    page.evaluate(UNFOLD)
+    parts = "pre, div.highlight, div.math, div.math mjx-container, table, :has(> table)"
     assert article.locator(parts).evaluate_all(cut_off) == []
+    assert article.locator("td").evaluate_all(BROKEN_WORDS) == []
+    printed = "\n".join(article.locator(".cell_output pre").all_text_contents())
+    assert re.findall(r"(?m)^(?=.{56}).*\S {2,}\S.*", printed) == [], "columns would wrap"
+
+
+def test_the_contents_drawer_closes_after_a_tap(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{site}/notebooks/10_streaming.html")
+    page.locator("button.secondary-toggle, label.secondary-toggle").locator("visible=true").tap()
+    page.locator(".bd-sidebar-secondary").get_by_role("link", name="Exercises").tap()
+    expect(page.locator(".bd-sidebar-secondary")).not_to_be_in_viewport()
+    expect(page.locator("#exercises h2")).to_be_in_viewport()
+
+
+def test_a_number_on_the_scorecard_leads_to_its_own_row(page, site):
+    page.goto(f"{site}/book/scorecard.html")
+    test = page.locator(".cpo-test", has_text="sequential CPO − sequential BCE")
+    test.get_by_role("link").click()
+    row = page.locator("tr:has(:target)")
+    expect(row).to_contain_text("sequential CPO − sequential BCE")
+    expect(row.locator("td").first).not_to_have_css("background-color", "rgba(0, 0, 0, 0)")
 
 
 def test_wrapped_code_is_still_the_notebooks(page, site):
@@ -65,6 +103,7 @@ def test_when_served_a_notebook_downloads_and_search_shows_plain_excerpts(page, 
     html = (ROOT / "_build/html/notebooks/05_cpo_as_inference.html").read_text(encoding="utf-8")
     text = page.evaluate("html => Search.htmlToText(html)", html)
     assert "A small β gives BCE" in text and "\\" not in text
+    assert "@title" in html and "@title" not in text, "folded code is in the excerpts"
 
 
 def test_two_sliders_move_a_curve_independently(page, site):
@@ -90,3 +129,10 @@ def test_two_sliders_move_a_curve_independently(page, site):
     assert cpo_at_even_odds() == weighted_mean(1, 0.1)
     move_to_left_end(0)
     assert cpo_at_even_odds() == weighted_mean(0.1, 0.1)
+
+    prior = plot.get_by_role("slider").last
+    prior.press("End")
+    expect(prior).to_have_attribute("aria-valuetext", "0.9")
+    assert cpo_at_even_odds() == weighted_mean(0.1, 0.9)
+    page.keyboard.press("ArrowLeft")
+    expect(prior).not_to_have_attribute("aria-valuetext", "0.9")

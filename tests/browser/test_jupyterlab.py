@@ -22,7 +22,7 @@ from cpo_tutorial.recorded.checkpoints import toy_models
 from cpo_tutorial.views.widgets import intervention_desk, noise_dial, uncertainty_explorer
 
 birds = toy_birds(sizes=(48, 24, 3))
-runs = recorded.results("cub_noise").query("model == 'cbm'")
+runs = recorded.by_flip_rate()
 # JavaScript cannot run a CEM, so its numbers can only come from the kernel.
 models = toy_models() | {"CEM": load_model("cem")}
 """

@@ -92,6 +92,39 @@ def test_step_flip_and_reset(page, site):
     assert not {*playground.pictures()} & {*start}
 
 
+def test_after_a_reset_a_change_trains(page, site):
+    playground = Playground(page, site, motion="no-preference")
+    playground.button("Reset").click()
+    assert playground.steps_in_ten_frames() == 0
+    playground.root.get_by_label("RandInt").press("ArrowLeft")
+    assert playground.steps_in_ten_frames() > 0
+
+
+def test_a_run_comes_back_by_its_seed_by_its_address_and_after_back(page, site):
+    playground = Playground(page, site)
+    first, weight = playground.pictures(), playground.root.get_by_label("Concept weight λ")
+    playground.button("New points").click()
+    playground.root.get_by_label("Seed").fill("1")
+    playground.root.get_by_label("Seed").press("Enter")
+    assert playground.pictures() == first
+
+    playground.button("New points").click()
+    weight.press("ArrowRight")
+    playground.maps.first.click()
+    playground.button("Step").click()
+    wanted, address = playground.pictures(), page.url
+    page.goto(f"{site}/book/notation.html")
+    for come_back in (page.go_back, lambda: page.goto(address)):
+        come_back()
+        expect(weight).to_have_value("6")
+        expect(playground.root.locator(".weight")).to_have_text(["λ = 10"] * 2)
+        playground.button("Step").click()
+        assert playground.pictures() == wanted
+
+    page.goto(f"{site}/book/playground.html?seed=-4&lambda=7&estimator=x&flips=999")
+    assert playground.pictures() == first
+
+
 def test_each_setting_reaches_the_models_that_it_should(page, site):
     playground = Playground(page, site)
 
@@ -151,7 +184,7 @@ def test_it_works_by_keyboard_alone(page, site):
         "aria-valuetext", "10"
     )
     playground.expect_wrong_labels(1)
-    assert page.url.endswith("playground.html")
+    assert "playground.html?" in page.url
 
 
 def test_it_fits_a_phone_and_a_tap_flips_the_label_under_it(page, site):

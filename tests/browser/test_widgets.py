@@ -11,7 +11,7 @@ from driving import check_explorer, swipe, use_desk, use_dial, use_explorer
 from playwright.sync_api import expect
 from plotly.offline import get_plotlyjs
 
-from cpo_tutorial import predict, recorded, run, toy_birds, views
+from cpo_tutorial import recorded, run, toy_birds, views
 from cpo_tutorial.recorded.checkpoints import toy_models
 from cpo_tutorial.views.widgets import intervention_desk, noise_dial, uncertainty_explorer
 
@@ -29,11 +29,10 @@ def test_the_explorer_in_the_book(page, site, birds):
     use_explorer(page, page.locator(".cpo-explorer"), toy_models(), birds.inputs[1:60:10])
 
 
-def test_the_desk_in_the_book(page, site, birds):
+def test_the_desk_in_the_book(page, site):
     page.goto(f"{site}/notebooks/08_interventions.html")
-    model = toy_models()["CBM-CPO"]
-    mistaken = birds.take(predict(model, birds.inputs).class_logits.argmax(1) != birds.classes)
-    use_desk(page.locator(".cpo-desk"), model, mistaken.take(slice(6)))
+    first_two = toy_birds().test.take(torch.tensor([20, 109]))
+    use_desk(page.locator(".cpo-desk"), toy_models()["CBM-CPO"], first_two)
 
 
 def test_the_dial_on_the_home_page(page, site):
@@ -136,6 +135,9 @@ def test_an_answer_that_the_kernel_has_not_renewed_is_marked(page, birds, make):
     page.get_by_role("button", name=re.compile("Reveal|Crop")).click()
     page.clock.fast_forward(2000)
     expect(shown).to_have_css("opacity", "0.25")
+    page.get_by_role("button", name=re.compile("Reveal|Block")).click()
+    reply()
+    assert page.locator(".cpo-widget[data-stale]").count() == 1, "a newer question still waits"
     reply(error="ValueError: no")
     expect(notice).to_have_text("ValueError: no")
     expect(shown).to_have_css("opacity", "0.25")
@@ -153,7 +155,7 @@ def test_a_readers_own_models_work_and_their_names_stay_text(page, oddly_named):
         for name in ("coop", "probcbm")
     }
     coop, some = models[f"{ODD_NAME}coop"], oddly_named.test.take(slice(3))
-    runs = recorded.results("cub_noise").query("method == 'CBM-CPO'").assign(method=ODD_NAME)
+    runs = recorded.by_flip_rate().query("method == 'CBM-CPO'").assign(method=ODD_NAME)
     figures = [uncertainty_explorer(models, some), intervention_desk(coop, some), noise_dial(runs)]
     page.set_content("<!doctype html>" + "".join(figure.html() for figure in figures))
     use_explorer(page, page.locator(".cpo-explorer"), models, some.inputs)

@@ -67,6 +67,16 @@ def test_without_one_an_upload_is_asked_for(monkeypatch):
     assert magics_run_by(cell) == ['pip install --quiet "./cpo main.zip"']
 
 
+def test_away_from_colab_it_names_the_wheel_and_then_installs_it(monkeypatch, capsys):
+    cell = copy_with_address("")
+    monkeypatch.setitem(sys.modules, "cpo_tutorial", None)
+    with pytest.raises(SystemExit, match="beside this notebook"):
+        magics_run_by(cell)
+    assert "wheel, from the book's home page" in capsys.readouterr().out
+    (wheel := Path("cpo_tutorial-0.1.0-py3-none-any.whl")).touch()
+    assert magics_run_by(cell) == [f'pip install --quiet "{wheel}"']
+
+
 def test_an_address_that_colab_cannot_open_is_refused():
     with pytest.raises(SystemExit, match="OWNER/NAME"):
         copy_with_address("git@example.org:cpo")

@@ -5,6 +5,7 @@ from functools import cache
 from html import unescape
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from zipfile import ZipFile
 
 import pytest
 
@@ -50,6 +51,16 @@ def test_a_citation_leads_to_its_own_entry():
     assert [(at, text) for at, text in links if text[-4:] not in entries.get(at, "")] == []
     (paper,) = (entry for entry in entries.values() if "Concept Mislabeling" in entry.title())
     assert all(f'href="{address}"' in paper for address in PAPER)
+
+
+@pytest.mark.skipif(not PAGES, reason="the book is not built: run `make book`")
+def test_the_home_page_offers_the_package_that_built_it():
+    home = ROOT / "_build/html/book/index.html"
+    (link,) = re.findall(r'href="([^"]+\.whl)"', home.read_text(encoding="utf-8"))
+    with ZipFile(home.parent / link) as wheel:
+        assert (
+            wheel.read("cpo_tutorial/losses.py") == (ROOT / "cpo_tutorial/losses.py").read_bytes()
+        )
 
 
 @pytest.mark.parametrize("name", ["README.md", "book/index.md", "book/bibliography.md"])

@@ -58,20 +58,22 @@ def test_every_experiment_is_documented():
     assert [name for name in NAMES if f"`{name}`" not in page] == []
 
 
-@pytest.mark.parametrize("method", TABLE_1)
-def test_each_row_of_table_1_is_recorded_at_every_rate_and_learns(method):
-    runs = recorded.results("cub_noise").query("method == @method")
-    seeds = 3 if "ProbCBM" in method else 5
-    assert runs.groupby("noise")["seed"].nunique().to_dict() == dict.fromkeys(
-        [0, 0.1, 0.2, 0.3, 0.4], seeds
-    )
-    assert runs.query("noise == 0")["task_accuracy"].min() >= 0.62
+def test_each_row_of_table_1_is_recorded_and_learns():
+    board = recorded.best_tries(recorded.results("benchmark")).query("track == 'cub_clean'")
+    runs = pd.concat([board, recorded.results("cub_sequential")])
+    accuracy = runs.groupby("method")["task_accuracy"].agg(["min", "count"]).loc[TABLE_1]
+    assert accuracy["min"].min() >= 0.75 and accuracy["count"].min() >= 5
 
 
 def test_with_randint_an_expert_takes_a_cbm_near_perfection():
-    runs = recorded.results("cub_noise").query("noise == 0 and model == 'cbm' and randint > 0")
+    runs = recorded.results("cub_interventions")
+    runs = runs.query("noise == 0 and model == 'cbm' and randint > 0")
     assert len(runs) == 10
     assert runs["corrected_accuracy"].min() >= 0.97
+
+
+def test_there_are_few_enough_experiments_to_keep_track_of():
+    assert len([*recorded.FOLDER.rglob("*.toml")]) <= 30
 
 
 @pytest.mark.parametrize("unfold", [recorded.epoch_curves, recorded.intervention_curves])

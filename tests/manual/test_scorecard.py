@@ -101,7 +101,7 @@ def test_the_rule(low, high, verdict):
     ],
 )
 def test_not_lower_must_clear_the_margin(gaps, verdict):
-    runs = recorded.results("cub_noise").query("noise == 0 and seed < 3").copy()
+    runs = recorded.results("cub_interventions").query("noise == 0 and seed < 3").copy()
     runs["task_accuracy"] = 0.7
     runs.loc[runs["method"] == "CBM-CPO", "task_accuracy"] += gaps
     assert verdicts(scorecard(runs))["A CBM with CPO is as accurate as a CEM with BCE."] == verdict
@@ -112,6 +112,19 @@ def test_a_claim_with_a_reversed_test_says_so(card):
     assert len(reversed_in) and reversed_in["verdict"].str.contains("reversed").all()
     theorem = card[card["source"].str.contains("Theorem 4.3")]
     assert {*theorem["finding"]} == {"fits", "fails"}
+
+
+def test_nothing_is_called_reversed_that_has_the_papers_sign(card):
+    reversed_in = card[(card["finding"] == "reversed") & card["paper"].notna()]
+    assert len(reversed_in) and (reversed_in["ours"] * reversed_in["paper"] <= 0).all()
+
+
+def test_at_most_two_claims_are_unclear(card):
+    assert [*verdicts(card).values()].count("unclear") <= 2
+
+
+def test_a_claims_note_names_no_table_that_it_cannot_link(card):
+    assert not card["next"].str.contains(r"(?:Table|Figure)s? \d+\.\d").any()
 
 
 def test_every_number_is_printed_where_its_link_leads(card):

@@ -78,6 +78,17 @@ def test_a_summary_leaves_blank_a_score_that_was_not_measured():
     assert [row.split() for row in rows] == [["a", "0.500", "1"], ["b", "0.500", "0.250", "1"]]
 
 
+def test_our_scores_stand_beside_the_papers_for_the_same_method():
+    scores = {"task_accuracy": [0.1, 0.2], "concept_balanced_accuracy": [0.3, 0.4]}
+    runs = pd.DataFrame({"method": ["Ours", "CBM-BCE"], **scores})
+    paper = recorded.paper_results().query("table == 1 and data == 'CUB'")
+    rows = repr(views.beside_paper(runs, paper)).splitlines()[1:]
+    assert [re.findall(r"(?<!±.)0\.\d+", row) for row in rows] == [
+        ["0.100", "0.300"],
+        ["0.200", "0.753", "0.400", "0.937"],
+    ]
+
+
 def test_the_dial_does_not_take_each_seeds_tuned_weight_for_a_grid():
     scores = {key: [0.2, 0.6] for key in ["task_accuracy", "concept_auc", "corrected_accuracy"]}
     runs = pd.DataFrame({"method": "CBM-CPO", "noise": 0.0, "concept_weight": [5, 10], **scores})

@@ -62,7 +62,7 @@ def test_an_earlier_result_is_never_overwritten_unasked(capsys):
         ("train --learning-rate 1e30", "Lower the learning rate"),
         ("train --out a_file/below", "Cannot write to a_file/below"),
         ("sweep absent.toml --out out", "Cannot read absent.toml"),
-        ("sweep cub_nose --out out", "Did you mean 'cub_noise'"),
+        ("sweep cub_grups --out out", "Did you mean 'cub_groups'"),
     ],
 )
 def test_bad_input_gets_one_line(arguments, message, capsys):

@@ -2,7 +2,7 @@
 "use strict";
 
 (() => {
-  const { STEPS, Race, flip } = Learning;
+  const { STEPS, Race, flip, makePoints } = Learning;
   const { ConceptMap, drawChart, nearest, neighbour } = Drawing;
   const STEP_MILLISECONDS = 1000 / 60;
   const MOST_STEPS_A_FRAME = 4;
@@ -22,13 +22,15 @@
   const maps = [...root.querySelectorAll("canvas")].map((canvas) => new ConceptMap(canvas));
 
   const settings = { seed: 1 };
+  const ESTIMATORS = [...field("estimator").options].map((option) => option.value);
   let race, history, end;
   let chosen = null; // The point under the pointer or the keyboard's cursor, and its concept.
   let paused = matchMedia("(prefers-reduced-motion: reduce)").matches;
+  let wasReset = false; // Reset holds the run at step 0 only until the reader changes something.
   let inView = false;
   let frame = null;
 
-  const training = () => !paused && race.steps < end;
+  const training = () => !paused && !wasReset && race.steps < end;
   const announce = (text) => (find(".announcement").textContent = text);
 
   function restart(points) {
@@ -37,8 +39,36 @@
     end = STEPS;
     if (!points) chosen = null;
     showSettings();
+    writeAddress();
     refresh();
   }
+
+  /** The page's address holds the settings and the reader's own flips, so that it repeats a run. */
+  function writeAddress() {
+    const drawn = makePoints(settings.seed, settings.flipRate).flatMap((point) => point.labels);
+    const labels = race.points.flatMap((point) => point.labels);
+    const flips = [...labels.keys()].filter((n) => labels[n] !== drawn[n]);
+    const query = new URLSearchParams({ ...settings, ...(flips.length && { flips: flips.join("-") }) });
+    window.history.replaceState(null, "", `?${query}${location.hash}`);
+  }
+
+  /** Takes from the address whatever the controls could have set, and returns the points. */
+  function readAddress() {
+    const query = new URLSearchParams(location.search);
+    const allowed = { estimator: ESTIMATORS, halveBce: [true, false] };
+    for (const [name, { values }] of Object.entries(SLIDERS)) allowed[name] = values;
+    for (const [name, values] of Object.entries(allowed)) {
+      settings[name] = values.find((value) => String(value) === query.get(name)) ?? settings[name];
+    }
+    settings.seed = seedFrom(query.get("seed"));
+    const points = makePoints(settings.seed, settings.flipRate);
+    for (const n of new Set(query.get("flips")?.match(/\d+/g)?.map(Number))) {
+      if (n < 2 * points.length) flip(points[Math.floor(n / 2)], n % 2);
+    }
+    return points;
+  }
+
+  const seedFrom = (text) => (/^[1-9]\d{0,3}$/.test(text) ? Number(text) : settings.seed);
 
   function advance(steps) {
     for (let count = 0; count < steps && race.steps < end; count++) race.step();
@@ -93,6 +123,7 @@
       field(name).parentElement.querySelector("b").textContent = text(settings[name]);
     }
     field("estimator").value = settings.estimator;
+    field("seed").value = settings.seed;
     field("halveBce").checked = settings.halveBce;
     for (const method of ["bce", "cpo"]) {
       find(`.weight.${method}`).textContent = `λ = ${race[method].recipe.lambda}`;
@@ -108,6 +139,7 @@
 
   function change(name, value) {
     settings[name] = value;
+    wasReset = false;
     restart(name === "flipRate" || name === "seed" ? undefined : race.points);
   }
 
@@ -130,7 +162,9 @@
   function flipChosen() {
     flip(chosen.point, chosen.concept);
     end = Math.max(end, race.steps + STEPS / 2);
+    wasReset = false;
     announceChosen();
+    writeAddress();
     refresh();
   }
 
@@ -171,7 +205,7 @@
       find(".presets").append(button);
       button.addEventListener("click", () => {
         Object.assign(settings, preset.settings);
-        paused = false;
+        paused = wasReset = false;
         restart();
       });
     }
@@ -180,9 +214,11 @@
     }
     field("estimator").addEventListener("change", ({ target }) => change("estimator", target.value));
     field("halveBce").addEventListener("change", ({ target }) => change("halveBce", target.checked));
-    field("reseed").addEventListener("click", () => change("seed", settings.seed + 1));
+    field("reseed").addEventListener("click", () => change("seed", (settings.seed % 9999) + 1));
+    field("seed").addEventListener("change", ({ target }) => change("seed", seedFrom(target.value)));
     field("play").addEventListener("click", () => {
       paused = training();
+      wasReset = false;
       if (race.steps === end) end += STEPS;
       refresh();
     });
@@ -194,7 +230,7 @@
       refresh();
     });
     field("reset").addEventListener("click", () => {
-      paused = true;
+      wasReset = true;
       restart();
     });
   }
@@ -207,7 +243,9 @@
   maps.forEach(listenToMap);
   listenToControls();
   Object.assign(settings, PRESETS[0].settings);
-  restart();
+  restart(readAddress());
+  // After Back, a browser may fill in the controls as it remembers them.
+  addEventListener("pageshow", showSettings);
   new ResizeObserver(measure).observe(maps[0].canvas);
   new MutationObserver(measure).observe(document.documentElement, {
     attributeFilter: ["data-theme"],

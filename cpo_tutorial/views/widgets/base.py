@@ -31,6 +31,8 @@ class LiveFigure(AnyWidget):
     """
 
     config = traitlets.Dict().tag(sync=True)
+    # Version 7 of ipywidgets has this method, and IPython would then never ask for the HTML.
+    _ipython_display_ = None
 
     def __init__(
         self, name: str, config: Json, answer: Callable[[Json], Json], offline: Json | None
@@ -77,6 +79,8 @@ class LiveFigure(AnyWidget):
     def _reply(self, _: object, message: Json, buffers: object) -> None:
         try:
             self.send({"view": message["view"], "answer": self.answer(message["question"])})
+        except KeyboardInterrupt:  # The script asks nothing more until it has a reply.
+            self.send({"view": message["view"], "error": "Interrupted. Move a control to go on."})
         except Exception as error:  # A callback's traceback is shown nowhere.
             self.send({"view": message["view"], "error": f"{type(error).__name__}: {error}"})
 

@@ -46,7 +46,8 @@ function render({ model, el }) {
       imageAnswered = asked.question.image;
     }
     hideIfAboutAnotherImage(waiting ?? asked);
-    notify(message.error ?? "");
+    // A late answer is still outdated while a newer question waits, so it keeps its mark.
+    if (message.error || !waiting) notify(message.error ?? "");
     sendNext();
   }
 
