@@ -35,7 +35,7 @@ sphinx:
     code_lines: book/_ext
     command_help: book/_ext
     repository: book/_ext
-    wheel: book/_ext
+    package_wheel: book/_ext
   config:
     html_static_path: [book/_static]
     html_css_files: [book.css]

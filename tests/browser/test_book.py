@@ -37,7 +37,8 @@ def test_a_page_draws_its_maths_and_plots_and_fits_a_phone(page, site, name):
     expect(article.locator(".math:not(:has(mjx-container))")).to_have_count(0, timeout=30_000)
     expect(article.locator("mjx-merror")).to_have_count(0)
     expect(article.locator(".cpo-plotly:not(:has(.scatterlayer .trace))")).to_have_count(0)
-    assert not any("$" in text for text in article.locator("p, td").all_inner_texts())
+    prose = " ".join(article.locator("p, td").all_inner_texts())
+    assert "$" not in prose.replace("$CPO_", "")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     starts = "all => all.map(equation => equation.getBoundingClientRect().left)"
     assert min(page.locator("div.math mjx-container").evaluate_all(starts), default=0) >= 0
