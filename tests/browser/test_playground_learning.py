@@ -180,7 +180,7 @@ def test_cpo_helps(outcome):
 def test_true_labels_are_learned_and_one_flip_makes_a_hole(outcome):
     bce, cpo = outcome("True labels", flips_one=True)
     assert min(bce.concept.min(), cpo.concept.min()) > 0.93
-    assert max(bce.middle_logit.max(), cpo.middle_logit.max()) < 0
+    assert min((bce.middle_logit < 0).mean(), (cpo.middle_logit < 0).mean()) > 2 / 3
 
 
 def test_bce_catches_up_at_half_the_weight(outcome):

@@ -15,7 +15,7 @@ const PRESETS = (() => {
       "True labels",
       { flipRate: 0, lambda: 30 },
       "With no wrong label, both find the circle and the wave. Now flip a label near the middle " +
-        "of the circle. At this large λ, one wrong label is enough to make a hole for either loss.",
+        "of the circle. At this large λ, one wrong label is usually enough to make a hole, for either loss.",
     ),
     preset(
       "Halve BCE’s λ",
