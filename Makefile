@@ -6,7 +6,7 @@ PORT ?= 8000
 REHEARSALS := tests/machines/test_rehearsals.py
 
 .PHONY: book setup test lint lab notebooks toy-models benchmarks test-colab address test-package test-notebooks
-.PHONY: test-stand-in try-gpu serve
+.PHONY: test-stand-in test-browser try-gpu serve
 
 book: setup
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
@@ -28,11 +28,14 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint test-package test-notebooks test-stand-in
+test: lint test-package test-notebooks test-stand-in test-browser
 
-# The book comes first, because the browser tests read it.
+# The book comes first, because the tests of its links and its pages read it.
 test-package: book
-	$(BIN)/pytest tests/ --ignore $(REHEARSALS)
+	$(BIN)/pytest tests/ --ignore $(REHEARSALS) --ignore tests/browser
+
+test-browser: book
+	$(BIN)/pytest tests/browser
 
 test-notebooks: setup
 	$(BIN)/pytest --nbval notebooks/ assignment/solution.ipynb

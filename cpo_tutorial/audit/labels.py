@@ -132,22 +132,31 @@ def audit_split(
             grounds, p_wrong, most = "review", doubt, doubt.nansum(1)
         p_wrong, doubt = (each.where(checked.isnan(), checked) for each in (p_wrong, doubt))
 
-    instead = columns.shares(posterior.clamp(min=1e-30) * (1 - given)).nan_to_num_()
-    known, moved = given.isfinite(), columns.spread(p_wrong.float())
-    posterior = (given * (1 - moved) + instead * moved).where(known, posterior)
-    repaired = columns.likeliest(posterior + 1e-6 * given)
+    words, repaired = len(columns.of_concept), torch.empty_like(given)
+    by_word = doubt[columns.of_concept]
+    # All the rows at once would take a gigabyte more for a large table.
+    for rows in torch.arange(given.shape[1]).split(ROWS_AT_ONCE):
+        said, found = given[:, rows], posterior[:, rows]
+        instead = columns.shares(found.clamp(min=1e-30) * (1 - said)).nan_to_num_()
+        moved = columns.spread(p_wrong[:, rows].float())
+        found = (said * (1 - moved) + instead * moved).where(said.isfinite(), found)
+        posterior[:, rows], repaired[:, rows] = found, columns.likeliest(found + 1e-6 * said)
+        by_word[:, rows] *= said[:words] + instead[:words]
     if reviewed is not None:
         repaired = possible.where(columns.spread(columns.total(possible) == 1), repaired)
     guarded = ((columns.of_concept.bincount() > 1) | keep_yes_and_no)[:, None]
     _restore_erased(
         columns, given, repaired, guarded if reviewed is None else guarded & checked.isnan()
     )
-    words, rate = len(columns.of_concept), float(p_wrong.nansum() / counts.sum())
+    rate = float(p_wrong.nansum() / counts.sum())
     confirmed = 0.0 if reviewed is None else float(checked.nansum() / counts.sum())
-    by_word = doubt[columns.of_concept] * (given[:words] + instead[:words])
+    disagreement = float((against > 0).sum() / counts.sum())
+    del odds, against, p_wrong, doubt
+    tables = rates(columns, answers, given, posterior, most / counts)
+    del given
     return Audit(
         flip_rate=rate,
-        disagreement=float((against > 0).sum() / counts.sum()),
+        disagreement=disagreement,
         labels=labels,
         p_wrong=by_word.T,
         repaired=columns.concepts(repaired),
@@ -155,7 +164,7 @@ def audit_split(
         rate_range=(min(max(span[0], confirmed), rate), max(span[1], rate)),
         grounds=grounds,
         words=columns,
-        **rates(columns, answers, given, posterior, most / counts),
+        **tables,
     )
 
 

@@ -64,6 +64,7 @@ def test_a_number_on_the_scorecard_leads_to_its_own_row(page, site):
     page.goto(f"{site}/book/scorecard.html")
     test = page.locator(".cpo-test", has_text="sequential CPO − sequential BCE")
     test.get_by_role("link").click()
+    page.wait_for_url("**/06_models.html#*")
     row = page.locator("tr:has(:target)")
     expect(row).to_contain_text("sequential CPO − sequential BCE")
     expect(row.locator("td").first).not_to_have_css("background-color", "rgba(0, 0, 0, 0)")
