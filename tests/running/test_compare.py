@@ -145,7 +145,7 @@ def test_a_sweep_prints_its_scores_and_verdicts(features, capsys, monkeypatch):
     assert main(["sweep", "study.toml", "--out", "out"]) == 0
     said = capsys.readouterr().out
     assert f"{recorded.read_results('out/study.csv')['concept_auc'].mean():.3f}" in said
-    assert said.split()[-6:] == ["concept_auc", "0.000", "0.000", "0.000", "2", "tie"]
+    assert said.split()[-7:] == ["concept", "ROC-AUC", "0.000", "0.000", "0.000", "2", "tie"]
 
 
 @pytest.mark.parametrize("name", ["cub200_rivals", "birds_gradients", "cub_streaming", "cub_crops"])
