@@ -134,7 +134,7 @@ def audit_split(
 
     words, repaired = len(columns.of_concept), torch.empty_like(given)
     by_word = doubt[columns.of_concept]
-    # All the rows at once would take a gigabyte more for a large table.
+    # In batches, since each of these tensors is as large as the whole posterior.
     for rows in torch.arange(given.shape[1]).split(ROWS_AT_ONCE):
         said, found = given[:, rows], posterior[:, rows]
         instead = columns.shares(found.clamp(min=1e-30) * (1 - said)).nan_to_num_()
