@@ -141,6 +141,19 @@ def test_a_stream_starts_from_one_model_and_freezes_its_class_head(features, mon
     assert len(heads) == len(table) and all(same_weights(heads[0], head) for head in heads)
 
 
+def test_a_stream_chooses_its_learning_rate_without_the_test_split(features):
+    settings = make_settings(backbone="features", loss="bce", epochs=20, stop_on="never")
+    options = {"updates": ["CPO"], "shares": [1]}
+    wrecking, gentle = 1000, 0.01
+    alone = stream_updates(features, settings, rate_factors=[gentle], **options)
+    tuned = stream_updates(features, settings, rate_factors=[wrecking, gentle], **options)
+    assert tuned.equals(alone)
+    upside_down = replace(features.test, concepts=1 - features.test.concepts)
+    misleading = replace(features, test=upside_down)
+    again = stream_updates(misleading, settings, rate_factors=[wrecking, gentle], **options)
+    assert (again["update_rate"] == gentle * settings.learning_rate).all()
+
+
 def test_a_prior_keeps_a_model_nearer_to_it(features):
     start = run(features, loss="bce", epochs=30).model
     coin_flips = run(features, noise=0.5).data

@@ -20,7 +20,7 @@ from cpo_tutorial.experiments.label_noise import with_noise
 from cpo_tutorial.experiments.measures.crops import lost_to_crops
 from cpo_tutorial.experiments.measures.gradients import compare_gradients
 from cpo_tutorial.experiments.measures.memorisation import best_and_last, memorisation_history
-from cpo_tutorial.experiments.measures.streaming import first_round, stream_updates
+from cpo_tutorial.experiments.measures.streaming import RATE_FACTORS, first_round, stream_updates
 from cpo_tutorial.experiments.measures.uncertainty import fit_temperature, uncertainty_report
 from cpo_tutorial.experiments.results import ORDERS, packed, packed_by_epoch
 from cpo_tutorial.experiments.run import calibrated_run, new_model, scored_run, train
@@ -134,6 +134,11 @@ def streamed(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
     return stream_updates(with_noise(source.prepared, settings, saver), settings)
 
 
+def tuned_stream(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
+    data = with_noise(source.prepared, settings, saver)
+    return stream_updates(data, settings, rate_factors=RATE_FACTORS)
+
+
 def _validation(part: Callable[[ConceptData, int], ConceptData]) -> "Measure":
     """What tuning maximises, after training on a part of the data. It never reads the test."""
 
@@ -182,6 +187,7 @@ MEASURES = {
     "occlusion": Measure(occlusion),
     "crops": Measure(cropped_parts, frozenset(SETTINGS) - _OF_DATA | _OF_IMAGES),
     "streaming": Measure(streamed, tuning_task="tune streaming"),
+    "tuned streaming": Measure(tuned_stream, tuning_task="tune streaming"),
 }
 TASKS = MEASURES | {
     "tune scores": _validation(lambda data, seed: data),

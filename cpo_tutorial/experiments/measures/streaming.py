@@ -1,7 +1,7 @@
 """Learning from a stream of concept labels, with the class head frozen (§5.4, App. F)."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -10,16 +10,19 @@ import torch
 from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.evaluation import evaluate
+from cpo_tutorial.evaluation import evaluate, scores
 from cpo_tutorial.experiments.inference import predict
 from cpo_tutorial.experiments.run import train
 from cpo_tutorial.experiments.settings import Settings
+from cpo_tutorial.metrics import validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.training.loop import train_stages
 
 ROUNDS = 4
 #: Each way of updating: its loss, and whether the model so far is the prior.
 UPDATES = {"BCE": ("bce", False), "CPO": ("cpo", False), "CPO + prior": ("cpo", True)}
+#: What a tuned update tries, as factors of the first round's learning rate.
+RATE_FACTORS = (1.0, 0.1, 0.01, 0.001)
 
 
 def stream_updates(
@@ -28,6 +31,7 @@ def stream_updates(
     *,
     updates: Sequence[str] = tuple(UPDATES),
     shares: Sequence[float] = (0.5, 1.0),
+    rate_factors: Sequence[float] = (1.0,),
 ) -> pd.DataFrame:
     """Train on a quarter of the data, then update on each later quarter's concepts alone.
 
@@ -36,10 +40,13 @@ def stream_updates(
     Args:
         updates: Any of ``"BCE"``, ``"CPO"`` and ``"CPO + prior"``.
         shares: The shares of the concept groups that the stream has labels for.
+        rate_factors: The learning rates to update with, as factors of the first round's. Each
+            stream keeps the one whose last model has the best validation score.
 
     Returns:
-        Test scores for each ``update``, ``share`` and ``round`` from 1 to 4, with ``drift``:
-        the mean change in a concept's probability since round 1.
+        Test scores for each ``update``, ``share`` and ``round`` from 1 to 4, with the
+        ``update_rate``, and with ``drift``: the mean change in a concept's probability since
+        round 1.
     """
     for update in updates:
         check_name("update", update, UPDATES)
@@ -47,13 +54,19 @@ def stream_updates(
         raise InputError(f"A share of the groups is above 0 and at most 1, unlike {shares}.")
     start = train(first_round(data, settings.seed), settings)[-1].model
     at_start = predict(start, data.test.inputs).concept_probs
-    rows = []
+    rates, rows = [factor * settings.learning_rate for factor in rate_factors], []
     for share in shares:
+        arriving = _partly_labelled(data, share, settings.seed)
         for update in updates:
-            for number, model in enumerate(_updated(start, data, settings, update, share), 1):
+            tries = {
+                rate: _updated(start, arriving, replace(settings, learning_rate=rate), update)
+                for rate in rates
+            }
+            best = rates[pd.Series([_merit(tries[r][-1], arriving.val) for r in rates]).argmax()]
+            for number, model in enumerate(tries[best], 1):
                 drift = (predict(model, data.test.inputs).concept_probs - at_start).abs().mean()
-                row = {"update": update, "share": share, "round": number, "drift": drift.item()}
-                rows.append(row | evaluate(model, data.test))
+                row = {"update": update, "share": share, "round": number, "update_rate": best}
+                rows.append(row | {"drift": drift.item()} | evaluate(model, data.test))
     return pd.DataFrame(rows)
 
 
@@ -61,28 +74,36 @@ def first_round(data: ConceptData, seed: int) -> ConceptData:
     return replace(data, train=_rounds(data.train, seed)[0])
 
 
-def _updated(
-    model: ConceptModel, data: ConceptData, settings: Settings, update: str, share: float
-) -> Iterator[ConceptModel]:
-    loss, use_prior = UPDATES[update]
-    order = torch.randperm(len(data.group_names), generator=stream(settings.seed, "groups"))
+def _partly_labelled(data: ConceptData, share: float, seed: int) -> ConceptData:
+    order = torch.randperm(len(data.group_names), generator=stream(seed, "groups"))
     labelled = torch.isin(data.groups, order[: max(1, round(share * len(order)))])
+    return data.map_splits(
+        lambda split: replace(split, concepts=split.concepts.where(labelled, torch.nan))
+    )
 
-    def partly_labelled(split: Split) -> Split:
-        return replace(split, concepts=split.concepts.where(labelled, torch.nan))
 
-    yield model
+def _updated(
+    start: ConceptModel, data: ConceptData, settings: Settings, update: str
+) -> list[ConceptModel]:
+    """The model after each round, beginning with ``start``."""
+    (loss, use_prior), models = UPDATES[update], [start]
     for fresh in _rounds(data.train, settings.seed)[1:]:
-        previous, model = model, copy.deepcopy(model)
+        model = copy.deepcopy(models[-1])
         train_stages(
             model,
-            replace(data, train=partly_labelled(fresh), val=partly_labelled(data.val)),
+            replace(data, train=fresh),
             replace(settings, loss=loss),
             seed=settings.seed,
             names=("concepts",),
-            prior=previous if use_prior else None,
+            prior=models[-1] if use_prior else None,
         )
-        yield model
+        models.append(model)
+    return models
+
+
+def _merit(model: ConceptModel, validation: Split) -> float:
+    found = scores(model, validation, "auto")
+    return validation_score(found["task_accuracy"], found["concept_auc"])
 
 
 def _rounds(split: Split, seed: int) -> list[Split]:
