@@ -103,7 +103,7 @@ def packed_by_epoch(history: pd.DataFrame) -> dict[str, str]:
 
 
 def epoch_curves(table: pd.DataFrame) -> pd.DataFrame:
-    """Unfold a table of ``"epochs"`` or ``"memorisation"`` into a row for each run and epoch."""
+    """Unfold a table's curves by epoch into a row for each run and epoch."""
     lists = [name for name in table.columns if name.startswith(BY_EPOCH)]
     if not lists:
         raise InputError('The table has no curves by epoch. Sweep with measure = "epochs".')

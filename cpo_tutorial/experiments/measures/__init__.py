@@ -70,9 +70,11 @@ def folds(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
 
 
 def both_ends(source: Source, settings: Settings, saver: Saver) -> pd.DataFrame:
-    """Two rows, for the best validated epoch and the last: see ``best_and_last``."""
+    """Two rows, as in ``best_and_last``. The last epoch's also has the curves of ``epochs``."""
     data = with_noise(source.prepared, settings, saver)
-    return best_and_last(train(data, settings, saver, _slow(source))[-1], data, source.prepared)
+    stages = train(data, settings, saver, _slow(source))
+    ends = best_and_last(stages[-1], data, source.prepared)
+    return ends.join(pd.DataFrame([packed_by_epoch(history(stages))], index=ends.index[-1:]))
 
 
 def repeats(source: Source, settings: Settings, _: Saver) -> pd.DataFrame:
