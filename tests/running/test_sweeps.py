@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from folders import make_cub, write_image
 
-from cpo_tutorial import InputError, sweep
+from cpo_tutorial import InputError, recorded, sweep
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.sets import DATA_SETS, load_cub
@@ -259,3 +259,6 @@ def test_best_and_last_are_two_ends_of_the_run_that_scores_measures(root):
     assert best[shared].tolist() == pytest.approx(usual[shared].tolist())
     assert (best["weights"], last["weights"], last["epoch"]) == ("best", "last", 6)
     assert (best["epoch"] == 6) == (best["flipped"] == last["flipped"])
+    curve = recorded.epoch_curves(table).set_index("epoch")["val_score"]
+    assert list(curve.index) == [1, 2, 3, 4, 5, 6]
+    assert curve[best["epoch"]] == pytest.approx(best["val_score"], abs=1e-4)
