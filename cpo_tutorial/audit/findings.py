@@ -16,8 +16,8 @@ from cpo_tutorial.data.answers import Answers
 
 #: What a rate can rest on, and how a report says so.
 GROUNDS = {
-    "evidence": "It takes errors for random flips. A true exception that its image does not "
-    "show looks the same, so review some.",
+    "evidence": "It assumes that errors are random flips. An unusual but correct label can look "
+    "like a flip, so have a person check some of the doubted labels.",
     "nothing": "With one answer each, a mistake looks like an unusual image. A review of 200 "
     "labels would settle it, as would a second rater, or a rate that you state.",
     "raters": "It rests on how often the raters disagree, and misses a mistake that all make.",

@@ -57,15 +57,16 @@ def rule(name: str) -> Rule:
     return read_experiment(experiment_path(name)).rule
 
 
-def results(name: str, *, tuning: bool = False) -> pd.DataFrame:
-    """What we recorded for an experiment, or with ``tuning`` the candidates that it tried."""
+def results(name: str) -> pd.DataFrame:
+    """What we recorded for an experiment."""
     check_name("recorded experiment", name, experiment_names())
-    return read_results(experiment_path(name).with_suffix(".tuning.csv" if tuning else ".csv"))
+    return read_results(experiment_path(name).with_suffix(".csv"))
 
 
 def best_tries(runs: pd.DataFrame) -> pd.DataFrame:
     """Of the benchmark's runs, each method's best validated try on each track and seed."""
-    runs = runs.assign(error=runs["error"].fillna(""), source=runs.get("source", "recorded"))
+    errors = runs["error"].astype(object).fillna("")
+    runs = runs.assign(error=errors, source=runs.get("source", "recorded"))
     merit = runs["val_score"].fillna(-1).groupby([runs[key] for key in BOARD[:3]], sort=False)
     best = runs.loc[merit.idxmax()]
     best.loc[best["model"] == "no_concepts", [*BOARD[4:7], "concept_weight"]] = float("nan")

@@ -16,19 +16,17 @@ NAMES = recorded.experiment_names()
 TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()
 
 
-def matching(table, values, pinned=False):
-    """A table of tuning holds only what its file stated then, and nothing that was pinned later."""
+def matching(table, values):
     keep = np.ones(len(table), dtype=bool)
     for name, value in values.items():
         if name not in table:  # The setting was added after the table was recorded.
-            assert pinned or (value or None) == (ABSENT[name] or None), name
+            assert (value or None) == (ABSENT[name] or None), name
             continue
         if name == "image_size" and table[name].isna().all():  # Version 1 left it unresolved.
             continue
         value = ", ".join(value) if isinstance(value, tuple) else value
         column = table[name].to_numpy()
-        blank = pd.isna(column)
-        keep &= blank if value in (None, "") else (column == value) | (blank & pinned)
+        keep &= pd.isna(column) if value in (None, "") else column == value
     return table[keep]
 
 
@@ -38,13 +36,7 @@ def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
     experiment = read_experiment(recorded.experiment_path(name))
     unused = MEASURES[experiment.measure].ignores
     for plan in experiment.plans:
-        best = {}
-        if plan.candidates:
-            trials = recorded.results(name, tuning=True)
-            trials = matching(trials, {"method": plan.method, **plan.tuned_at}, pinned=True)
-            scores = [matching(trials, each)["val_score"].item() for each in plan.candidates]
-            best = plan.candidates[pd.Series(scores).idxmax()]
-        settings = make_settings(**plan.settings | best).as_dict() | {"keep_classifier": True}
+        settings = make_settings(**plan.settings).as_dict() | {"keep_classifier": True}
         rows = matching(table, {key: settings[key] for key in settings.keys() - unused})
         assert not rows.empty, plan
         found += list(rows.index)
