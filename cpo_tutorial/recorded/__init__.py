@@ -57,10 +57,10 @@ def rule(name: str) -> Rule:
     return read_experiment(experiment_path(name)).rule
 
 
-def results(name: str) -> pd.DataFrame:
-    """What we recorded for an experiment."""
+def results(name: str, *, tuning: bool = False) -> pd.DataFrame:
+    """What we recorded for an experiment, or with ``tuning`` the candidates that it tried."""
     check_name("recorded experiment", name, experiment_names())
-    return read_results(experiment_path(name).with_suffix(".csv"))
+    return read_results(experiment_path(name).with_suffix(".tuning.csv" if tuning else ".csv"))
 
 
 def best_tries(runs: pd.DataFrame) -> pd.DataFrame:

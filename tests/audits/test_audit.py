@@ -80,7 +80,7 @@ def test_exceptions_that_no_image_shows_pass_for_flips_until_a_review():
     features, truth, classes, lots = made_up(0.2, 0)
     labels = flip_labels(truth, 0.1, generator=lots)
     wrong, found = share_wrong(labels, truth), audit_labels(features, labels, classes)
-    assert found.flip_rate > 2 * wrong and "exception" in str(found)
+    assert found.flip_rate > 2 * wrong and "unusual but correct" in str(found)
     reviewed = truth.where(torch.rand(truth.shape, generator=lots) < 0.03, torch.nan)
     least, most = audit_labels(features, labels, classes, reviewed=reviewed).rate_range
     assert least < wrong < most < found.flip_rate
