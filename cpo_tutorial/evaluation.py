@@ -1,6 +1,6 @@
 """Running a model over a whole split: its predictions, scores and intervention curve."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,12 +26,22 @@ def answers(
     model: ConceptModel, inputs: Inputs, corrections: Tensor | None = None, precision: str = "auto"
 ) -> Prediction:
     """The model's forward pass over any number of inputs, in batches, gathered on the CPU."""
+    return Prediction(*_in_batches(model, model, inputs, corrections, precision))
+
+
+def _in_batches(
+    model: ConceptModel,
+    forward: Callable[..., tuple[Tensor, ...]],
+    inputs: Inputs,
+    corrections: Tensor | None,
+    precision: str,
+) -> list[Tensor]:
     parts, device = [], model.device
     with evaluating(model), autocast(inference_type(precision, device), device):
         for rows in batch_slices(inputs):
             shown = None if corrections is None else send(corrections[rows], device)
-            parts.append(model(send(inputs[rows], device), shown))
-    return Prediction(*(torch.cat(each).float().cpu() for each in zip(*parts, strict=True)))
+            parts.append(forward(send(inputs[rows], device), shown))
+    return [torch.cat(each).float().cpu() for each in zip(*parts, strict=True)]
 
 
 def calibrate(model: ConceptModel, data: ConceptData, before_noise: ConceptData) -> None:
@@ -65,14 +75,17 @@ def seen_in_training(model: ConceptModel, split: Split) -> int:
 
 
 def scores(model: ConceptModel, split: Split, precision: str) -> dict[str, float]:
-    plain = answers(model, split.inputs, precision=precision)
-    corrected = answers(model, split.inputs, split.concepts, precision=precision)
-    logits, labels, rows = plain.concept_logits, split.concepts, split.has_labels
+    def both_ways(batch: Tensor, shown: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        encoding = model.encode(batch)  # Once, because the backbone takes nearly all the time.
+        return encoding.logits, model.classify(encoding), model.classify(encoding, shown)
+
+    labels, rows = split.concepts, split.has_labels
+    logits, plain, corrected = _in_batches(model, both_ways, split.inputs, labels, precision)
     return {
-        "task_accuracy": task_accuracy(plain.class_logits, split.classes),
+        "task_accuracy": task_accuracy(plain, split.classes),
         "concept_auc": concept_auc(logits, labels),
         "concept_balanced_accuracy": concept_balanced_accuracy(logits, labels),
-        "corrected_accuracy": task_accuracy(corrected.class_logits[rows], split.classes[rows]),
+        "corrected_accuracy": task_accuracy(corrected[rows], split.classes[rows]),
     }
 
 

@@ -280,3 +280,15 @@ def test_a_saved_model_knows_its_training_images_in_another_order_and_place(back
 def test_training_rows_are_known_by_their_features_too(features):
     with pytest.warns(UserWarning, match="trained on 7 of these 7"):
         evaluate(run(features, epochs=1), features.train.take(slice(7)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_scoring_reads_each_image_once_and_agrees_with_predict(name, few_birds):
+    model = build_model(Architecture(name, few_birds.concept_names, few_birds.class_names))
+    test, seen = few_birds.test, []
+    model.backbone.register_forward_hook(lambda _, given, __: seen.append(len(given[0])))
+    found = evaluate(model, test)
+    assert sum(seen) == len(test)
+    for score, shown in [("task_accuracy", None), ("corrected_accuracy", test.concepts)]:
+        right = predict(model, test.inputs, shown).class_logits.argmax(1) == test.classes
+        assert found[score] == pytest.approx(right.float().mean().item())
