@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 import torch
 
@@ -233,12 +232,13 @@ def test_repair_never_reads_the_test_split(features):
 
 
 def test_the_recorded_audits_meet_their_targets():
-    cub, birds = recorded.results("cub_audit"), recorded.results("birds_audit")
-    noisy = cub.query("noise == 0.3")
+    audits = recorded.results("audits")
+    noisy = audits.query("data == 'cub' and noise == 0.3")
     assert len(noisy) == 5 and (noisy["estimated_rate"] - 0.3).abs().max() <= 0.02
     assert noisy["wrong_after"].max() <= 0.03
-    assert pd.concat([cub, birds]).query("noise == 0")["changed"].max() < 0.01
-    assert birds.query("noise == 0.2").eval("wrong_after / wrong_before").max() <= 0.5
+    assert audits.query("noise == 0")["changed"].max() < 0.01
+    birds = audits.query("data == 'birds' and noise == 0.2")
+    assert birds.eval("wrong_after / wrong_before").max() <= 0.5
 
 
 def test_an_audit_neither_changes_nor_shares_the_labels_that_it_is_given():
