@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from cpo_tutorial._support.errors import check_name
+from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial.experiments.comparisons import Rule
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.results import epoch_curves, intervention_curves, read_results
@@ -60,6 +60,8 @@ def rule(name: str) -> Rule:
 def results(name: str, *, tuning: bool = False) -> pd.DataFrame:
     """What we recorded for an experiment, or with ``tuning`` the candidates that it tried."""
     check_name("recorded experiment", name, experiment_names())
+    if tuning and not any(plan.candidates for plan in read_experiment(experiment_path(name)).plans):
+        raise InputError(f"{name} has no table of tuning. Every run is a row of its results.")
     return read_results(experiment_path(name).with_suffix(".tuning.csv" if tuning else ".csv"))
 
 

@@ -74,6 +74,11 @@ def test_a_table_with_no_curves_names_the_measure_that_has_them(unfold):
         unfold(recorded.results("cub_cost"))
 
 
+def test_an_experiment_that_tuned_nothing_says_so():
+    with pytest.raises(InputError, match="cub_controls has no table of tuning"):
+        recorded.results("cub_controls", tuning=True)
+
+
 def test_a_cheap_recorded_row_repeats():
     text = recorded.experiment_path("birds_gradients").read_text(encoding="utf-8")
     one = text.replace("[0.1, 0.3]", "[0.3]").replace("[0, 1, 2]", "[0]")
