@@ -28,7 +28,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint test-package test-notebooks test-stand-in test-browser
+# Two steps, so that with --jobs the longest check starts first, and not after the others.
+test: lint book
+	$(MAKE) --old-file=book test-package test-notebooks test-stand-in test-browser
 
 # The book comes first, because the tests of its links and its pages read it.
 test-package: book
