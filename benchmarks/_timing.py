@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from cpo_tutorial.experiments.provenance import provenance
+from cpo_tutorial.running.provenance import provenance
 
 
 def race(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:

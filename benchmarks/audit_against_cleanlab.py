@@ -17,8 +17,8 @@ from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_
 
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit import audit_labels
-from cpo_tutorial.experiments.inputs import settle
 from cpo_tutorial.noise import flip_labels
+from cpo_tutorial.running.inputs import settle
 
 CASES = {
     "CUB-50": (

@@ -10,7 +10,7 @@ import torch
 from _timing import print_machine, report
 
 from cpo_tutorial import load_table, run
-from cpo_tutorial.experiments.inputs import settle
+from cpo_tutorial.running.inputs import settle
 
 COLUMNS = {"image_column": "path", "class_column": "label", "ignore_columns": ["img_name"]}
 

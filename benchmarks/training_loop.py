@@ -22,9 +22,9 @@ from torch.utils.data import DataLoader
 from torch_concepts.data.base import ConceptDataset
 
 from cpo_tutorial import ConceptData, Split, recorded
-from cpo_tutorial.experiments.inputs import settle
-from cpo_tutorial.experiments.run import new_model
-from cpo_tutorial.experiments.settings import Settings
+from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.run import new_model
+from cpo_tutorial.running.settings import Settings
 from cpo_tutorial.training.loop import train_stages
 
 EPOCHS, BATCH, FEATURES, CONCEPTS, CLASSES = 20, 128, 512, 112, 50

@@ -16,9 +16,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from cpo_tutorial import ConceptData, Run, predict_table, run
-from cpo_tutorial.experiments.provenance import provenance
 from cpo_tutorial.experiments.results import write_results
 from cpo_tutorial.metrics import calibration_error, concept_auc
+from cpo_tutorial.running.provenance import provenance
 
 WBCATT = {"image_column": "path", "class_column": "label", "ignore_columns": ["img_name"]}
 STRENGTHS = (0.001, 0.01, 0.1, 1)

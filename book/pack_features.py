@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from cpo_tutorial import ConceptData
 from cpo_tutorial.data.sets.cub import ANSWERS, find_cub, read_answers, read_index
 from cpo_tutorial.data.sets.packed import FOLDER
-from cpo_tutorial.experiments.inputs import settle
+from cpo_tutorial.running.inputs import settle
 
 COMPONENTS = 128
 BACKBONE = {"backbone": "vit_small_patch14_reg4_dinov2.lvd142m", "image_size": 168}

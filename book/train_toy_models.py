@@ -2,8 +2,8 @@
 
 from cpo_tutorial import run, save_model
 from cpo_tutorial._support.files import write_json
-from cpo_tutorial.experiments.provenance import provenance
 from cpo_tutorial.recorded.checkpoints import FOLDER, TOY_MODELS
+from cpo_tutorial.running.provenance import provenance
 
 for name, (folder, settings) in TOY_MODELS.items():
     result = run("birds", **settings)

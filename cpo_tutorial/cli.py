@@ -22,14 +22,14 @@ from cpo_tutorial._support.files import as_path, check_writable
 from cpo_tutorial.audit import audit_table
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table
-from cpo_tutorial.experiments.defaults import VARYING
 from cpo_tutorial.experiments.experiment_file import read_experiment
-from cpo_tutorial.experiments.inputs import settle
-from cpo_tutorial.experiments.run import kept_run
-from cpo_tutorial.experiments.run_folder import REPORT, check_unused, is_finished, kept_defaults
-from cpo_tutorial.experiments.settings import SETTINGS
 from cpo_tutorial.experiments.sweep import sweep
-from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
+from cpo_tutorial.running.defaults import VARYING
+from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.run import kept_run
+from cpo_tutorial.running.settings import SETTINGS
+from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
+from cpo_tutorial.storage.runs import REPORT, check_unused, is_finished, kept_defaults
 
 AUDIT_SETTINGS = ("backbone", "image_size", "whole_image", "precision", *TABLE_OPTIONS)
 SCORES = {

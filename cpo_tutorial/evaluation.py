@@ -15,9 +15,9 @@ from cpo_tutorial.data.dataset import ConceptData, Inputs, Split, group_numbers
 from cpo_tutorial.interventions import correction_turns
 from cpo_tutorial.metrics import concept_auc, concept_balanced_accuracy, task_accuracy
 from cpo_tutorial.models import ConceptModel, Prediction
-from cpo_tutorial.models.alignment import data_for, split_for
-from cpo_tutorial.models.calibration import choices_in, fit_calibration
-from cpo_tutorial.models.storage import as_model
+from cpo_tutorial.running.alignment import data_for, split_for
+from cpo_tutorial.running.calibration import choices_in, fit_calibration
+from cpo_tutorial.storage.models import as_model
 
 BATCH, FEATURE_BATCH = 128, 512
 

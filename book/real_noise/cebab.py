@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from cpo_tutorial.audit import audit_table
-from cpo_tutorial.experiments.provenance import provenance
+from cpo_tutorial.running.provenance import provenance
 
 FEATURES = Path("cebab_features.npz")
 SPLITS = {"train_inclusive": "train", "dev": "val", "test": "test"}

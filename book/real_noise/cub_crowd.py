@@ -18,7 +18,7 @@ from sklearn.metrics import average_precision_score
 from cpo_tutorial import recorded, run
 from cpo_tutorial.audit import TableAudit, audit_table
 from cpo_tutorial.data import cub_features
-from cpo_tutorial.experiments.provenance import provenance
+from cpo_tutorial.running.provenance import provenance
 
 BINS = [0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1]
 CROWD = cub_features(labels="raw")

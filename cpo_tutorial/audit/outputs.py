@@ -14,13 +14,13 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import as_json, csv_parts, digest, tensor_digest, write_files
-from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.audit.findings import Audit
 from cpo_tutorial.audit.questions import NONE, by_column, holds_answers, questions, ruled_out
 from cpo_tutorial.data.decoding import open_rgb
 from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.reader import LabelTable
 from cpo_tutorial.data.tables.text import inert
+from cpo_tutorial.reports.pages import render, thumbnail
 
 FILES = ("suspects.csv", "repaired.csv", "review.csv", "audit.html", "audit.json")
 #: The most earlier answers that get a card. All of them are in the file that the page saves.
@@ -50,8 +50,8 @@ def write_audit(
     open_ = [(names[q.row], q.concept, q.given, "") for q in asked]
     values = _value_counts(table, audit)
     page = render(
-        "audit/audit.html",
-        "audit/review.js",
+        "audit.html",
+        "review.js",
         title=f"Audit of {table.name}",
         table=table,
         audit=audit,

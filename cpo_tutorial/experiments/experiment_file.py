@@ -10,9 +10,9 @@ from typing import Any
 
 from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.files import FORMAT_VERSION, check_version
-from cpo_tutorial._support.stored_settings import Values
 from cpo_tutorial.experiments.comparisons import Rule
-from cpo_tutorial.experiments.settings import SETTINGS, checked
+from cpo_tutorial.running.settings import SETTINGS, checked
+from cpo_tutorial.storage.settings import Values
 
 TABLES = ("settings", "grid", "tune", "tune_at", "tracks", "methods", "compare")
 KEYS = ("format_version", "measure", "tune_each_seed", *TABLES)

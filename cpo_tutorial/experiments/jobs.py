@@ -15,13 +15,13 @@ from typing import Any
 import torch
 
 from cpo_tutorial._support.files import digest, read_json, write_json
-from cpo_tutorial._support.stored_settings import RunIdentity
-from cpo_tutorial.experiments.inputs import Source
 from cpo_tutorial.experiments.measures import MEASURES, TASKS
-from cpo_tutorial.experiments.provenance import provenance
-from cpo_tutorial.experiments.settings import Settings
-from cpo_tutorial.experiments.version_1 import earlier_names
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.running.inputs import Source
+from cpo_tutorial.running.provenance import provenance
+from cpo_tutorial.running.settings import Settings
+from cpo_tutorial.storage.checkpoints import Checkpoint
+from cpo_tutorial.storage.settings import RunIdentity
+from cpo_tutorial.storage.version_1 import earlier_names
 
 Rows = list[dict[str, Any]]
 Endings = Generator[tuple["Job", Exception | None], None, None]

@@ -18,8 +18,8 @@ from cpo_tutorial._support.files import (
     write_files,
 )
 from cpo_tutorial.data.tables.text import inert_table, plain
-from cpo_tutorial.experiments.run_folder import METRICS, stored_run
-from cpo_tutorial.experiments.settings import as_cells, method_of
+from cpo_tutorial.running.settings import as_cells, method_of
+from cpo_tutorial.storage.runs import METRICS, stored_run
 
 ORDERS = ("uncertain", "random")
 BY_EPOCH = "by_epoch_"

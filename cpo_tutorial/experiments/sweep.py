@@ -13,17 +13,17 @@ from cpo_tutorial._support.devices import best_device
 from cpo_tutorial._support.errors import InputError, TrainingError, check_name, explained, notice
 from cpo_tutorial._support.files import as_path, check_writable, digest, read_json
 from cpo_tutorial._support.progress import progress_bar
-from cpo_tutorial._support.stored_settings import ABSENT, Values, defaults_taken
 from cpo_tutorial.data.sets import PACKED
 from cpo_tutorial.data.sets.folders import data_root
 from cpo_tutorial.data.tables.reader import is_table
-from cpo_tutorial.experiments.defaults import make_settings, resolved
 from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
-from cpo_tutorial.experiments.inputs import Source
 from cpo_tutorial.experiments.jobs import Job, run_here, run_on
 from cpo_tutorial.experiments.measures import MEASURES, Measure
 from cpo_tutorial.experiments.results import check_replaceable, write_results
-from cpo_tutorial.experiments.settings import DATA_SETTINGS, SETTINGS, Settings, as_cells
+from cpo_tutorial.running.defaults import make_settings, resolved
+from cpo_tutorial.running.inputs import Source
+from cpo_tutorial.running.settings import DATA_SETTINGS, SETTINGS, Settings, as_cells
+from cpo_tutorial.storage.settings import ABSENT, Values, defaults_taken
 
 #: A job whose result is on disk, or the reason why there is none.
 Outcome = Job | Exception

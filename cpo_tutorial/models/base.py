@@ -18,7 +18,7 @@ from cpo_tutorial.models.backbones import (
     build_backbone,
     keeps_classifier,
 )
-from cpo_tutorial.models.calibration import Calibration
+from cpo_tutorial.running.calibration import Calibration
 
 
 @dataclass(frozen=True, kw_only=True)

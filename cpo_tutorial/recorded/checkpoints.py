@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.models.storage import load_model
+from cpo_tutorial.storage.models import load_model
 
 __all__ = ["toy_models"]
 

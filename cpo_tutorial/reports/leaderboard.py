@@ -12,9 +12,9 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import FORMAT_VERSION, write_files
-from cpo_tutorial._support.pages import render
 from cpo_tutorial.data.tables.text import inert_table
 from cpo_tutorial.experiments.results import check_replaceable
+from cpo_tutorial.reports.pages import render
 from cpo_tutorial.views.board import HEADS, NOTE, TRACKS, noise_figure, standings, tables
 
 FILES = ("leaderboard.md", "leaderboard.tex", "leaderboard.html", "noise.pdf", "noise.png")
@@ -41,7 +41,7 @@ def write_leaderboard(best: pd.DataFrame, tracks: Sequence[str], out: Path) -> N
     files["leaderboard.csv"] = text.to_csv(index=False, float_format="%.6g").encode("utf-8-sig")
     for kind in ("md", "tex", "html"):
         name = f"leaderboard.{kind}"
-        files[name] = render(f"reports/{name}", title="Concepts with wrong labels", **facts)
+        files[name] = render(name, title="Concepts with wrong labels", **facts)
     for kind in ("pdf", "png"):
         with mpl.rc_context({"pdf.fonttype": 42}):  # Many venues refuse the default, Type 3.
             figure.savefig(picture := io.BytesIO(), format=kind, dpi=200)

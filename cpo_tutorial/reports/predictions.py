@@ -12,17 +12,17 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_name, notice
 from cpo_tutorial._support.files import as_path, claimed, csv_parts, write_files
-from cpo_tutorial._support.pages import render, thumbnail
 from cpo_tutorial.data.decoding import unreadable
 from cpo_tutorial.data.features import cached_features
 from cpo_tutorial.data.images import ImageFiles, as_pil
 from cpo_tutorial.data.tables.text import inert, inert_table
 from cpo_tutorial.evaluation import answers, batch_slices, evaluating
-from cpo_tutorial.experiments.inference import listed
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import frozen_network
-from cpo_tutorial.models.calibration import Calibration
-from cpo_tutorial.models.storage import as_model
+from cpo_tutorial.reports.pages import render, thumbnail
+from cpo_tutorial.running.calibration import Calibration
+from cpo_tutorial.running.predict import listed
+from cpo_tutorial.storage.models import as_model
 
 SHOWN = 200
 OWN_COLUMNS = ["image", "class", "probability"]
@@ -57,7 +57,7 @@ class Explanation:
     runner_up: str = ""
 
     def __repr__(self) -> str:
-        return render("reports/explanation.txt", why=self).decode().strip()
+        return render("explanation.txt", why=self).decode().strip()
 
 
 def explain(
@@ -134,9 +134,7 @@ def _tabulated(
             asked.seen.ndim == 4 and thumbnail(as_pil(asked.seen[n])) for n in shown.tolist()
         )
         cards = [*zip(_explained(model, asked, shown), pictures, strict=True)]
-        page = render(
-            "reports/predictions.html", cards=cards, count=len(table), skipped=asked.skipped
-        )
+        page = render("predictions.html", cards=cards, count=len(table), skipped=asked.skipped)
         text = inert_table(words).join(table.rename(columns=inert))
         write_files({files[0]: page, files[1]: csv_parts(text, "%.4f")})
     return words.join(table)

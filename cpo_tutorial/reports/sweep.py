@@ -9,7 +9,7 @@ import pandas as pd
 from cpo_tutorial import views
 from cpo_tutorial.experiments.comparisons import compare, with_gain
 from cpo_tutorial.experiments.experiment_file import Experiment
-from cpo_tutorial.experiments.settings import as_cells
+from cpo_tutorial.running.settings import as_cells
 
 #: What tells a run's rows apart, in the measures that score it more than once.
 ROW_NAMES = ("weights", "update", "share", "round", "fold")

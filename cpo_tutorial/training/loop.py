@@ -17,8 +17,8 @@ from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.data.dataset import Batch, ConceptData, Split
 from cpo_tutorial.evaluation import calibrate
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.models.alignment import data_for
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.running.alignment import data_for
+from cpo_tutorial.storage.checkpoints import Checkpoint
 from cpo_tutorial.training.objective import Objective
 from cpo_tutorial.training.optimiser import Optimiser
 from cpo_tutorial.training.recipe import Recipe

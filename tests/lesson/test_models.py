@@ -7,8 +7,8 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from cpo_tutorial import InputError, Recipe, fit, load_model, predict, recorded, run, save_model
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.models import MODELS, Architecture, build_model
+from cpo_tutorial.running.defaults import make_settings
 
 TINY_TIMM = "test_resnet.r160_in1k"
 

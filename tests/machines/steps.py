@@ -3,10 +3,10 @@
 import torch
 
 from cpo_tutorial._support.devices import on_device
-from cpo_tutorial.experiments.inputs import settle
-from cpo_tutorial.experiments.run import new_model
 from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.models import MODELS
+from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.run import new_model
 from cpo_tutorial.training.loop import Stage
 from cpo_tutorial.training.objective import Objective
 

@@ -12,9 +12,9 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 from cpo_tutorial import recorded
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.models.backbones import timm_config
+from cpo_tutorial.running.defaults import make_settings
 
 ROOT = Path(__file__).parents[2]
 repository = SimpleNamespace(**runpy.run_path(str(ROOT / "book/_ext/repository.py")))

@@ -13,14 +13,14 @@ from cpo_tutorial._support.devices import on_device, send
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.audit import repair
 from cpo_tutorial.cli import main
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.measures.gradients import gradients_under_noise
 from cpo_tutorial.experiments.measures.memorisation import memorisation_history
 from cpo_tutorial.experiments.measures.streaming import stream_updates
 from cpo_tutorial.experiments.measures.uncertainty import uncertainty_report
 from cpo_tutorial.models import MODELS, backbones
 from cpo_tutorial.recorded.checkpoints import toy_models
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.storage.checkpoints import Checkpoint
 from cpo_tutorial.views.widgets import intervention_desk, uncertainty_explorer
 
 on_cuda = pytest.mark.parametrize("gpu", ["t4", "real_cuda"], indirect=True)

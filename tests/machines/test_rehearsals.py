@@ -7,7 +7,7 @@ from rehearsal.runner import NOTEBOOKS, ROOT, read, rehearse
 ON_COLAB = """
 import sys
 from unittest.mock import Mock, patch
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.storage.checkpoints import Checkpoint
 colab = sys.modules["google.colab"] = sys.modules["google"] = Mock()
 saves = patch.object(Checkpoint, "write").start()
 """

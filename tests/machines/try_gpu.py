@@ -22,7 +22,7 @@ from rehearsal.runner import MACHINES, NOTEBOOKS, read, rehearse
 from cpo_tutorial import estimate_time, recorded, run, toy_birds
 from cpo_tutorial._support.devices import best_device, compute_type
 from cpo_tutorial.data.images import save_images
-from cpo_tutorial.experiments.provenance import provenance
+from cpo_tutorial.running.provenance import provenance
 
 RECIPES = [("colab_cub", "CBM-CPO"), ("paper_cub", "CBM-CPO"), ("paper_cub", "ProbCBM")]
 

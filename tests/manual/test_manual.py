@@ -12,10 +12,10 @@ import pytest
 import cpo_tutorial
 from cpo_tutorial import losses
 from cpo_tutorial.cli import build_parser
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
-from cpo_tutorial.experiments.inputs import settle
-from cpo_tutorial.experiments.settings import SETTINGS
+from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.settings import SETTINGS
 
 ROOT = Path(__file__).parents[2]
 USING = (ROOT / "book/using.md").read_text(encoding="utf-8")
@@ -66,7 +66,7 @@ def test_every_setting_is_described_and_the_recipes_are_the_defaults():
 
 
 @pytest.mark.parametrize(
-    "name", ["losses", "noise", "experiments.inference", "experiments.run", "audit.labels"]
+    "name", ["losses", "noise", "running.predict", "running.run", "audit.labels"]
 )
 def test_the_examples_in_docstrings_are_true(name):
     failed, tried = doctest.testmod(import_module(f"cpo_tutorial.{name}"))

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from cpo_tutorial import InputError, recorded, sweep
-from cpo_tutorial._support.stored_settings import ABSENT
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.measures import MEASURES
+from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.storage.settings import ABSENT
 
 NAMES = recorded.experiment_names()
 TABLE_1 = recorded.paper_results().query("table == 1")["method"].unique()

@@ -23,7 +23,7 @@ from safetensors.torch import save_file
 from cpo_tutorial import from_arrays, load_table, predict, run, save_model, sweep
 from cpo_tutorial.cli import main
 from cpo_tutorial.models import MODELS, Architecture, build_model
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.storage.checkpoints import Checkpoint
 
 TRAIN = "train --data labels.csv --backbone cnn --image-size 32 --epochs 4 --noise 0.1 --quiet"
 ON_FEATURES = {"epochs": 4, "model": "cbm_sequential", "noise": 0.1, "repair": True}

@@ -15,7 +15,7 @@ from cpo_tutorial import InputError, evaluate, load_model, load_table, predict, 
 from cpo_tutorial.cli import main
 from cpo_tutorial.models import build_model
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
+from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
 
 RELEASES = sorted(Path(__file__).parent.glob("version_*"))
 ON_TABLE = {"backbone": "cnn", "image_size": 32, "epochs": 4, "noise": 0.1}

@@ -9,14 +9,14 @@ from folders import make_cub
 
 from cpo_tutorial import InputError, Recipe, recorded, run, sweep
 from cpo_tutorial._support.errors import Notice
-from cpo_tutorial._support.stored_settings import ABSENT
 from cpo_tutorial.cli import main
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.measures import MEASURES
-from cpo_tutorial.experiments.settings import LOADER_SETTINGS, SETTINGS, Settings
 from cpo_tutorial.losses import LOSSES
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.running.settings import LOADER_SETTINGS, SETTINGS, Settings
+from cpo_tutorial.storage.checkpoints import Checkpoint
+from cpo_tutorial.storage.settings import ABSENT
 
 STUDY = '[settings]\ndata = "cub"\nbackbone = "cnn"\nepochs = 2\n'
 

@@ -136,7 +136,7 @@ def test_runs_that_fail_give_no_verdict(features):
 
 
 def test_a_sweep_prints_its_scores_and_verdicts(features, capsys, monkeypatch):
-    monkeypatch.setattr("cpo_tutorial.experiments.inputs.load_data", lambda *_: features)
+    monkeypatch.setattr("cpo_tutorial.running.inputs.load_data", lambda *_: features)
     Path("study.toml").write_text(
         '[settings]\nbackbone = "features"\nepochs = 1\n[grid]\nseed = [0, 1]\n'
         '[methods]\none = { loss = "bce" }\nsame = { loss = "bce" }\n'

@@ -12,10 +12,10 @@ from PIL import Image
 from cpo_tutorial import InputError, Recipe, from_arrays, load_model, predict, run
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.audit import audit_table
-from cpo_tutorial.experiments.defaults import make_settings
-from cpo_tutorial.experiments.inputs import settle
 from cpo_tutorial.models import Architecture, build_model
 from cpo_tutorial.models.backbones import FROZEN_BACKBONE, TimmBackbone
+from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.running.inputs import settle
 from cpo_tutorial.training.optimiser import Optimiser
 
 

@@ -22,12 +22,12 @@ from cpo_tutorial import (
     sweep,
 )
 from cpo_tutorial._support.errors import Notice
-from cpo_tutorial._support.stored_settings import ABSENT
 from cpo_tutorial.audit import audit_table
 from cpo_tutorial.cli import main
 from cpo_tutorial.models import build_model
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
+from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
+from cpo_tutorial.storage.settings import ABSENT
 
 QUICK = {"backbone": "cnn", "image_size": 32, "epochs": 2}
 COMMAND = ["train", "--data", "birds.csv", "--backbone", "cnn", "--epochs", "2", "--quiet"]

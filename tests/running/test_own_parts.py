@@ -17,7 +17,7 @@ from cpo_tutorial._support.own_code import code_hash
 from cpo_tutorial.losses import bce_loss, cpo_loss, gce_loss
 from cpo_tutorial.models import CBM, Architecture, ConceptModel, Encoding, build_model
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.storage.checkpoints import Checkpoint
 from cpo_tutorial.views.widgets import intervention_desk
 
 

@@ -8,8 +8,8 @@ import torch
 from cpo_tutorial import InputError, add_noise, run
 from cpo_tutorial.audit import repair
 from cpo_tutorial.data import cub_features, wbcatt_features
-from cpo_tutorial.experiments import label_noise
 from cpo_tutorial.metrics import calibration_error
+from cpo_tutorial.running import labels as label_noise
 
 QUICK = {"classes": 40, "epochs": 15, "seed": 7, "progress": False}
 

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from cpo_tutorial import InputError, evaluate, from_arrays, intervention_curve, run
 from cpo_tutorial.cli import main
-from cpo_tutorial.experiments.report.intervals import aucs, share
+from cpo_tutorial.reports.intervals import aucs, share
 
 
 def made_up(change=lambda concepts, classes, rng: None, blur=0.1):

@@ -16,10 +16,10 @@ from safetensors.torch import load_file
 from cpo_tutorial import InputError, fit, run, sweep
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
-from cpo_tutorial.experiments.inputs import settle
-from cpo_tutorial.experiments.run import new_model
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.training.checkpoint import CHECKPOINT, Checkpoint
+from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.run import new_model
+from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
 
 TINY = {"backbone": "test_resnet", "finetune": True, "pretrained": False, "batch_size": 16}
 
@@ -131,7 +131,7 @@ def test_a_resumed_run_keeps_the_repair_that_it_began_with(features, stop_after,
     stop_after(1)
     with pytest.raises(KeyboardInterrupt):
         run(features, **settings)
-    monkeypatch.setattr("cpo_tutorial.experiments.label_noise.repair", None)
+    monkeypatch.setattr("cpo_tutorial.running.labels.repair", None)
     with pytest.warns(Notice, match="Resuming"):
         labels = run(features, **settings).data.train.concepts
     assert (labels - features.train.concepts).abs().mean() < 0.05

@@ -14,11 +14,11 @@ from cpo_tutorial import InputError, recorded, sweep
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.sets import DATA_SETS, load_cub
-from cpo_tutorial.experiments import run as single_run
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.measures.gradients import compare_gradients
 from cpo_tutorial.experiments.results import intervention_curves
 from cpo_tutorial.recorded import read_results
+from cpo_tutorial.running import run as single_run
 from cpo_tutorial.training.loop import train_stages
 
 SMALL = '[settings]\ndata = "cub"\nbackbone = "cnn"\nepochs = 2\n'
@@ -209,7 +209,7 @@ def test_tuning_within_each_seed_takes_that_seeds_best(root):
 
 def test_a_new_version_or_a_default_spelt_out_computes_nothing_again(root, trainings, monkeypatch):
     sweep(experiment(SMALL), "out", root=root)
-    monkeypatch.setattr("cpo_tutorial.experiments.provenance.version", lambda _: "9.0")
+    monkeypatch.setattr("cpo_tutorial.running.provenance.version", lambda _: "9.0")
     sweep(experiment(SMALL + "sharpness = 0\n"), "out", root=root)
     assert len(trainings) == 1
     with pytest.warns(Notice, match="earlier"):

@@ -13,7 +13,6 @@ from cpo_tutorial._support.files import read_json
 from cpo_tutorial.data import load_cub
 from cpo_tutorial.data.augmentation import GREY, block, random_block_boxes
 from cpo_tutorial.data.sets.birds import part_of
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.measures.uncertainty import (
     fit_temperature,
     hidden_parts,
@@ -22,6 +21,7 @@ from cpo_tutorial.experiments.measures.uncertainty import (
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models.base import Encoding
 from cpo_tutorial.recorded import checkpoints
+from cpo_tutorial.running.defaults import make_settings
 from cpo_tutorial.views.widgets import intervention_desk, uncertainty_explorer
 
 

@@ -14,20 +14,20 @@ from cpo_tutorial.audit import repair
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.evaluation import intervention_curve
 from cpo_tutorial.evaluation import scores as scores_on
-from cpo_tutorial.experiments.inference import predict
-from cpo_tutorial.experiments.inputs import Source, prepare_inputs
-from cpo_tutorial.experiments.label_noise import with_noise
 from cpo_tutorial.experiments.measures.crops import lost_to_crops
 from cpo_tutorial.experiments.measures.gradients import compare_gradients
 from cpo_tutorial.experiments.measures.memorisation import best_and_last, memorisation_history
 from cpo_tutorial.experiments.measures.streaming import RATE_FACTORS, first_round, stream_updates
 from cpo_tutorial.experiments.measures.uncertainty import fit_temperature, uncertainty_report
 from cpo_tutorial.experiments.results import ORDERS, packed, packed_by_epoch
-from cpo_tutorial.experiments.run import calibrated_run, new_model, scored_run, train
-from cpo_tutorial.experiments.settings import DATA_SETTINGS, SETTINGS, Settings
 from cpo_tutorial.metrics import calibration_error
-from cpo_tutorial.models.calibration import Calibration
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.running.calibration import Calibration
+from cpo_tutorial.running.inputs import Source, prepare_inputs
+from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.predict import predict
+from cpo_tutorial.running.run import calibrated_run, new_model, scored_run, train
+from cpo_tutorial.running.settings import DATA_SETTINGS, SETTINGS, Settings
+from cpo_tutorial.storage.checkpoints import Checkpoint
 from cpo_tutorial.training.loop import history, train_stages
 from cpo_tutorial.training.recipe import Recipe
 

@@ -11,11 +11,11 @@ from torch.nn.functional import cosine_similarity
 from cpo_tutorial._support.errors import check_positive
 from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.experiments.inputs import settle
-from cpo_tutorial.experiments.label_noise import with_noise
-from cpo_tutorial.experiments.run import new_model
-from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.losses import bce_loss, cpo_loss, loss_named
+from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.run import new_model
+from cpo_tutorial.running.settings import Settings
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
     "BCE": lambda logits, labels, generator: bce_loss(logits, labels, reduction="sum"),

@@ -7,12 +7,12 @@ import pandas as pd
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.evaluation import evaluate
-from cpo_tutorial.experiments.inference import predict
-from cpo_tutorial.experiments.label_noise import with_noise
-from cpo_tutorial.experiments.run import new_model
-from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.metrics import task_accuracy
 from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.predict import predict
+from cpo_tutorial.running.run import new_model
+from cpo_tutorial.running.settings import Settings
 from cpo_tutorial.training.loop import Stage, history, train_stages
 
 

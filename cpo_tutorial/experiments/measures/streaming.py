@@ -11,11 +11,11 @@ from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.evaluation import evaluate, scores
-from cpo_tutorial.experiments.inference import predict
-from cpo_tutorial.experiments.run import train
-from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.metrics import validation_score
 from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.running.predict import predict
+from cpo_tutorial.running.run import train
+from cpo_tutorial.running.settings import Settings
 from cpo_tutorial.training.loop import train_stages
 
 ROUNDS = 4

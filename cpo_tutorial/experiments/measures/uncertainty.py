@@ -15,12 +15,12 @@ from cpo_tutorial.data.dataset import Split
 from cpo_tutorial.data.features import cached_features
 from cpo_tutorial.data.sets.bird_drawing import PARTS
 from cpo_tutorial.data.sets.birds import part_of
-from cpo_tutorial.experiments.inference import predict
 from cpo_tutorial.experiments.results import packed
 from cpo_tutorial.losses import bce_loss
 from cpo_tutorial.metrics import bernoulli_uncertainty, calibration_error, concept_auc, reliability
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import frozen_network
+from cpo_tutorial.running.predict import predict
 
 SIDES = (0.2, 0.4, 0.6)
 #: The changes in uncertainty at which their distribution is reported.

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from cpo_tutorial.experiments.inference import predict
-from cpo_tutorial.models.storage import as_model
+from cpo_tutorial.running.predict import predict
+from cpo_tutorial.storage.models import as_model
 from cpo_tutorial.views.widgets import export
 from cpo_tutorial.views.widgets.base import Json, LiveFigure
 from cpo_tutorial.views.widgets.examples import describe

@@ -9,7 +9,7 @@ from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.sets.bird_drawing import draw_bird
 from cpo_tutorial.data.sets.birds import CONCEPT_NAMES, traits_of
-from cpo_tutorial.experiments.settings import SETTINGS
+from cpo_tutorial.running.settings import SETTINGS
 from cpo_tutorial.views.plates import data_url
 from cpo_tutorial.views.style import wording
 from cpo_tutorial.views.widgets.base import LiveFigure, methods

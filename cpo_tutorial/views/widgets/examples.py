@@ -9,9 +9,9 @@ from torch import Tensor
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial.data.dataset import Split
 from cpo_tutorial.data.images import as_pil
-from cpo_tutorial.experiments.inference import listed
 from cpo_tutorial.models import Architecture
-from cpo_tutorial.models.alignment import split_for
+from cpo_tutorial.running.alignment import split_for
+from cpo_tutorial.running.predict import listed
 from cpo_tutorial.views.plates import data_url
 
 MOST_IMAGES = 24

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.augmentation import block, crop
-from cpo_tutorial.experiments.inference import predict
 from cpo_tutorial.experiments.measures.uncertainty import uncertainty_range
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.models.storage import as_model
+from cpo_tutorial.running.predict import predict
+from cpo_tutorial.storage.models import as_model
 from cpo_tutorial.views.widgets import export
 from cpo_tutorial.views.widgets.base import Json, LiveFigure, methods
 from cpo_tutorial.views.widgets.examples import describe

@@ -12,9 +12,9 @@ from cpo_tutorial._support.own_code import OWN, code_of
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit.labels import repair, with_labels
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.experiments.settings import Settings, check_noise
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.running.settings import Settings, check_noise
+from cpo_tutorial.storage.checkpoints import Checkpoint
 
 #: The latest repair. Runs that differ only in their loss or λ come one after another, and share it.
 _LATEST: dict[str, dict[str, Tensor]] = {}

@@ -11,15 +11,15 @@ import pandas as pd
 from cpo_tutorial import views
 from cpo_tutorial._support.errors import InputError, TrainingError
 from cpo_tutorial._support.files import as_path, claimed, write_files
-from cpo_tutorial._support.pages import render
 from cpo_tutorial.experiments.comparisons import Interval, Rule, compare, tuned
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import Plan
-from cpo_tutorial.experiments.inputs import Data, Source, settle
 from cpo_tutorial.experiments.results import check_replaceable, write_results
-from cpo_tutorial.experiments.settings import checked_all
 from cpo_tutorial.experiments.sweep import Runner
 from cpo_tutorial.losses import loss_named
+from cpo_tutorial.reports.pages import render
+from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.running.inputs import Data, Source, settle
+from cpo_tutorial.running.settings import checked_all
 
 #: Three for each, around chapter 12's advice: CPO bears about three times BCE's λ.
 CONCEPT_WEIGHTS = {"cpo": (3, 10, 30), "bce": (1, 3, 10)}
@@ -87,12 +87,8 @@ def compare_losses(
             "views": views,
             "titles": [loss_named(loss).title for loss in grids],
         }
-        text = (
-            render("reports/comparison.txt", failed=len(runs) - len(done), **facts).decode().strip()
-        )
-        write_files(
-            {out / "comparison.html": render("reports/comparison.html", text=text, **facts)}
-        )
+        text = render("comparison.txt", failed=len(runs) - len(done), **facts).decode().strip()
+        write_files({out / "comparison.html": render("comparison.html", text=text, **facts)})
     print(text)
     return found
 

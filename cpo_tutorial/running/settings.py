@@ -10,7 +10,6 @@ from typing import Any
 from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.fields import Names, Pixels, Probability, setting, settings_of, typed
 from cpo_tutorial._support.own_code import OWN, Own
-from cpo_tutorial._support.stored_settings import DATA, RunIdentity, Values
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS, TableOptions
@@ -25,6 +24,7 @@ from cpo_tutorial.models.backbones import (
     backbone_name,
 )
 from cpo_tutorial.models.base import ModelOptions
+from cpo_tutorial.storage.settings import DATA, RunIdentity, Values
 from cpo_tutorial.training.recipe import Recipe
 
 NOISE_KINDS = ("uniform", "certainty", "group", "one_sided")

@@ -10,14 +10,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial._support.pages import render
 from cpo_tutorial.data.dataset import ConceptData, group_numbers
 from cpo_tutorial.evaluation import answers, corrected_in_turn, seen_in_training
-from cpo_tutorial.experiments.report.baseline import logistic_regression
-from cpo_tutorial.experiments.report.intervals import Score, aucs, share
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.models.calibration import Calibration
+from cpo_tutorial.reports.intervals import Score, aucs, share
+from cpo_tutorial.reports.pages import render
+from cpo_tutorial.running.baseline import logistic_regression
+from cpo_tutorial.running.calibration import Calibration
 
 #: A concept is not learned below this ROC-AUC, and a value is rarely found below this recall.
 LEARNED, FOUND = 0.6, 0.25
@@ -50,11 +50,11 @@ class Report:
         self.has_concepts = bool(self.raw.concept_logits.any())
 
     def page(self, settings: Any) -> bytes:
-        return render("experiments/report/report.html", report=self, settings=settings, span=_span)
+        return render("report.html", report=self, settings=settings, span=_span)
 
     @cached_property
     def warnings(self) -> list[str]:
-        text = render("experiments/report/warnings.txt", report=self, LEARNED=LEARNED, FOUND=FOUND)
+        text = render("warnings.txt", report=self, LEARNED=LEARNED, FOUND=FOUND)
         return [" ".join(each.split()) for each in text.decode().split("\n¶") if each.strip()]
 
     @cached_property

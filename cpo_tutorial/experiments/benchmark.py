@@ -12,12 +12,12 @@ from cpo_tutorial import recorded
 from cpo_tutorial._support.devices import best_device
 from cpo_tutorial._support.errors import InputError, Notice, check_name
 from cpo_tutorial._support.files import as_path, claimed
-from cpo_tutorial.experiments.defaults import make_settings
 from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
 from cpo_tutorial.experiments.results import check_replaceable
 from cpo_tutorial.experiments.sweep import Runner
 from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.reports.leaderboard import check_unused, write_leaderboard
+from cpo_tutorial.running.defaults import make_settings
 
 #: What an entry may set. All else is the protocol's, and the same for everyone.
 OWN_CHOICES = (

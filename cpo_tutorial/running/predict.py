@@ -24,7 +24,7 @@ from cpo_tutorial.data.tables.paths import find_images
 from cpo_tutorial.data.tables.reader import column_named, images_folder
 from cpo_tutorial.evaluation import answers
 from cpo_tutorial.models import Architecture, Prediction
-from cpo_tutorial.models.storage import as_model
+from cpo_tutorial.storage.models import as_model
 
 # Pillow also registers formats that lie beside images and are none, such as .h5 and .pdf.
 IMAGES: tuple[str, ...] = (

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 THUMBNAIL = 240
-_FILES = PackageLoader("cpo_tutorial", ".")
+_FILES = PackageLoader("cpo_tutorial.reports")
 _PAGES = Environment(loader=_FILES, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
 
 

@@ -18,9 +18,9 @@ from cpo_tutorial._support import files
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.fields import NotNegative, typed
 from cpo_tutorial._support.randomness import global_generators
-from cpo_tutorial._support.stored_settings import DATA, RunIdentity
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.models import description
+from cpo_tutorial.storage.settings import DATA, RunIdentity
 
 if TYPE_CHECKING:
     from cpo_tutorial.training.loop import Stage

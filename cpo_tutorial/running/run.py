@@ -9,9 +9,12 @@ from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import claimed
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.evaluation import calibrate, evaluate
-from cpo_tutorial.experiments.inputs import Data, settle
-from cpo_tutorial.experiments.label_noise import with_noise
-from cpo_tutorial.experiments.run_folder import (
+from cpo_tutorial.models import ConceptModel, build_model
+from cpo_tutorial.running.inputs import Data, settle
+from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.settings import Settings
+from cpo_tutorial.storage.checkpoints import Checkpoint
+from cpo_tutorial.storage.runs import (
     Run,
     check_unused,
     is_finished,
@@ -19,9 +22,6 @@ from cpo_tutorial.experiments.run_folder import (
     read_run,
     write_run,
 )
-from cpo_tutorial.experiments.settings import Settings
-from cpo_tutorial.models import ConceptModel, build_model
-from cpo_tutorial.training.checkpoint import Checkpoint
 from cpo_tutorial.training.loop import Stage, history, train_stages
 
 

@@ -4,14 +4,14 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from cpo_tutorial._support.stored_settings import Values
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.sets import DATA_SETS, PACKED
-from cpo_tutorial.experiments.settings import Settings, checked_all
 from cpo_tutorial.losses import loss_named
 from cpo_tutorial.models import backbones, model_class
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN
+from cpo_tutorial.running.settings import Settings, checked_all
+from cpo_tutorial.storage.settings import Values
 
 # How the defaults for a pretrained backbone differ from the small CNN's.
 WHEN_FROZEN = {

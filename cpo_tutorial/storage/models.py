@@ -12,11 +12,11 @@ from cpo_tutorial import models
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.files import as_json, as_path, read_json, write_files
 from cpo_tutorial._support.own_code import OWN, title_of
-from cpo_tutorial._support.stored_settings import ABSENT
 from cpo_tutorial.models import Architecture, ConceptModel
 from cpo_tutorial.models.backbones import backbone_name
 from cpo_tutorial.models.base import ModelOptions
-from cpo_tutorial.models.calibration import Calibration
+from cpo_tutorial.running.calibration import Calibration
+from cpo_tutorial.storage.settings import ABSENT
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 

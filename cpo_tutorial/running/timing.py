@@ -9,8 +9,8 @@ from typing import Any
 
 from cpo_tutorial._support.randomness import seeded
 from cpo_tutorial.evaluation import BATCH
-from cpo_tutorial.experiments.inputs import Data, settle
-from cpo_tutorial.experiments.run import new_model
+from cpo_tutorial.running.inputs import Data, settle
+from cpo_tutorial.running.run import new_model
 from cpo_tutorial.training.loop import Stage
 from cpo_tutorial.training.objective import Objective
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from cpo_tutorial._support.files import digest
-from cpo_tutorial._support.stored_settings import DATA
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.models.backbones import timm_config
+from cpo_tutorial.running.settings import Settings
+from cpo_tutorial.storage.settings import DATA
 
 FIRST_SETTINGS = """
     loss estimator beta samples whole_set class_prior smoothing focus gce_exponent assumed_noise

@@ -12,15 +12,15 @@ from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import as_json, as_path, claimed, read_json, write_files
 from cpo_tutorial._support.own_code import Own
-from cpo_tutorial._support.stored_settings import ABSENT, DATA, Values, defaults_taken
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.tables.text import inert_table
-from cpo_tutorial.experiments.provenance import provenance
-from cpo_tutorial.experiments.report import Report
-from cpo_tutorial.experiments.settings import Settings
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.models.storage import DESCRIPTION, WEIGHTS, load_model, model_files
-from cpo_tutorial.training.checkpoint import Checkpoint
+from cpo_tutorial.reports.run import Report
+from cpo_tutorial.running.provenance import provenance
+from cpo_tutorial.running.settings import Settings
+from cpo_tutorial.storage.checkpoints import Checkpoint
+from cpo_tutorial.storage.models import DESCRIPTION, WEIGHTS, load_model, model_files
+from cpo_tutorial.storage.settings import ABSENT, DATA, Values, defaults_taken
 
 METRICS, SETTINGS, HISTORY = "metrics.json", "settings.json", "history.csv"
 REPORT, SPLITS = "report.html", "splits.csv"

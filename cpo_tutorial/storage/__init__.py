@@ -1,0 +1,1 @@
+"""Models, checkpoints and run folders on disk, and what older files meant."""
