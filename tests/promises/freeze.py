@@ -20,9 +20,9 @@ from interface import listed_names, snapshot
 from PIL import Image
 from safetensors.torch import save_file
 
-from cpo_tutorial import from_arrays, load_table, predict, run, save_model, sweep
+from cpo_tutorial import bce_loss, from_arrays, load_table, predict, run, save_model, sweep
 from cpo_tutorial.cli import main
-from cpo_tutorial.models import MODELS, Architecture, build_model
+from cpo_tutorial.models import CBM, MODELS, Architecture, build_model
 from cpo_tutorial.storage.checkpoints import Checkpoint
 
 TRAIN = "train --data labels.csv --backbone cnn --image-size 32 --epochs 4 --noise 0.1 --quiet"
@@ -47,6 +47,29 @@ def small_features():
     concepts = np.stack([numbers % 2, numbers // 2 % 2], axis=1)
     features = np.column_stack([2 * concepts - 1, numbers % 7 / 8])
     return from_arrays(features, concepts, concepts.sum(1), report=False)
+
+
+def own_parts(scale=2):
+    """A reader's own code. Another scale is an edit to it."""
+
+    def scaled(logits, labels):
+        return bce_loss(scale * logits, labels)
+
+    class Steep(CBM):
+        def classify(self, encoding, corrections=None):
+            return scale * super().classify(encoding, corrections)
+
+    class Colours(torch.nn.Module):
+        def forward(self, pixels):
+            return pixels.mean((2, 3)) ** scale
+
+    return {"loss": scaled, "model": Steep, "backbone": Colours()}
+
+
+def own_run(folder, part, scale=2):
+    settings = {part: own_parts(scale)[part], "epochs": 3, "progress": False}
+    data = "labels.csv" if part == "backbone" else small_features()
+    return run(data, out=f"{folder}/{part}", **settings)
 
 
 @contextmanager
@@ -102,6 +125,10 @@ def write_runs():
     sweep("study.toml", "finished_sweep", progress=False)
     with stopped_after(11):  # After the tuning and the first run, and halfway through the second.
         sweep("study.toml", "stopped_sweep", progress=False)
+    for part in ("loss", "backbone", "model"):
+        own_run("own_finished", part)
+        with stopped_after(1):
+            own_run("own_stopped", part)
 
 
 if __name__ == "__main__":
