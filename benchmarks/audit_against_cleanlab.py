@@ -18,7 +18,7 @@ from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit import audit_labels
 from cpo_tutorial.noise import flip_labels
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 
 CASES = {
     "CUB-50": (
@@ -76,7 +76,7 @@ def cleanlab_suspicion(choices: list[Tensor], labels: Tensor) -> np.ndarray:
 
 def main() -> None:
     for name, (source, settings, rate) in CASES.items():
-        _, data = settle(source, settings)
+        data = resolve(source, settings).prepared
         features, truth, classes = (
             torch.cat([getattr(data.train, part), getattr(data.val, part)])
             for part in ("inputs", "concepts", "classes")

@@ -28,7 +28,7 @@ SEEDS = count()  # A new one each time, or the audit would be remembered.
 PARTS = {
     "training steps": "train_on",
     "validation": "validate",
-    "calibration": "calibrate",
+    "calibration": "calibration_of",
     "test scores": "evaluate",
 }
 

@@ -10,7 +10,7 @@ import torch
 from _timing import print_machine, report
 
 from cpo_tutorial import load_table, run
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 
 COLUMNS = {"image_column": "path", "class_column": "label", "ignore_columns": ["img_name"]}
 
@@ -25,7 +25,7 @@ def main() -> None:
     data = replace(data, **few)
     with tempfile.TemporaryDirectory() as os.environ["CPO_CACHE"]:
         start = time.process_time()
-        settle(data, {})
+        _ = resolve(data, {}).prepared
         features = time.process_time() - start
         run(data, out=Path(os.environ["CPO_CACHE"], "run"), progress=False)
         training = time.process_time() - start - features

@@ -22,10 +22,11 @@ from torch.utils.data import DataLoader
 from torch_concepts.data.base import ConceptDataset
 
 from cpo_tutorial import ConceptData, Split, recorded
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.running.run import new_model
 from cpo_tutorial.running.settings import Settings
-from cpo_tutorial.training.loop import train_stages
+from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.training.objective import Objective
 
 EPOCHS, BATCH, FEATURES, CONCEPTS, CLASSES = 20, 128, 512, 112, 50
 SGD = {"lr": 0.01, "momentum": 0.9, "weight_decay": 4e-6}
@@ -101,7 +102,7 @@ def our_loop(data: ConceptData, settings: Settings, linear: bool = False) -> Non
     model = new_model(data, settings).cpu()
     if linear:
         model.backbone = nn.Identity()
-    train_stages(model, data, settings, seed=0)
+    Stage(Objective("joint", model, settings, data, None), seed=0).train(data)
 
 
 def their_trainer(data: ConceptData) -> None:
@@ -137,7 +138,8 @@ def main() -> None:
     logging.disable(logging.WARNING)
     given = recorded.recipe("cub_default", "CBM-CPO") | {"loss": "bce", "randint": 0}
     given |= {"epochs": EPOCHS, "patience": EPOCHS, "learning_rate": SGD["lr"]}
-    settings, data = settle("cub", given)
+    source = resolve("cub", given)
+    settings, data = source.settings, source.prepared
 
     rivals = {
         "ours": lambda: our_loop(data, settings, linear=True),

@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from cpo_tutorial import ConceptData
 from cpo_tutorial.data.sets.cub import ANSWERS, find_cub, read_answers, read_index
 from cpo_tutorial.data.sets.packed import FOLDER
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 
 COMPONENTS = 128
 BACKBONE = {"backbone": "vit_small_patch14_reg4_dinov2.lvd142m", "image_size": 168}
@@ -58,7 +58,7 @@ def write_images(name: str, data: ConceptData, **labels: np.ndarray) -> None:
 
 def pack_cub(root: str, species_concepts: str, answers: Path | None) -> None:
     folder = find_cub(root)
-    data = settle("cub", {"labels": "percentages", "boxes": True, **BACKBONE}, folder)[1]
+    data = resolve("cub", {"labels": "percentages", "boxes": True, **BACKBONE}, folder).prepared
     names = [path.name for split in data.splits.values() for path in split.images.paths]
     index = read_index(folder).reset_index()
     index = index.set_index(index["path"].str.split("/").str[-1]).loc[names]
@@ -77,7 +77,7 @@ def pack_cub(root: str, species_concepts: str, answers: Path | None) -> None:
 
 def pack_wbcatt(root: str) -> None:
     table = {"image_column": "path", "class_column": "label", "ignore_columns": ["img_name"]}
-    data = settle(root, table | BACKBONE)[1]
+    data = resolve(root, table | BACKBONE).prepared
     write_images("wbcatt", data, concepts=joined(data, "concepts").astype(bool))
 
 

@@ -8,9 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from io import TextIOWrapper
-from math import isnan
 from pathlib import Path
-from textwrap import fill
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import cpo_tutorial
@@ -24,20 +22,12 @@ from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.sweep import sweep
-from cpo_tutorial.running.defaults import VARYING
-from cpo_tutorial.running.inputs import settle
-from cpo_tutorial.running.run import kept_run
+from cpo_tutorial.running.defaults import VARYING, make_settings
+from cpo_tutorial.running.run import run
 from cpo_tutorial.running.settings import SETTINGS
-from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
-from cpo_tutorial.storage.runs import REPORT, check_unused, is_finished, kept_defaults
+from cpo_tutorial.storage.runs import REPORT, RunFolder
 
 AUDIT_SETTINGS = ("backbone", "image_size", "whole_image", "precision", *TABLE_OPTIONS)
-SCORES = {
-    "task_accuracy": "task accuracy",
-    "concept_auc": "concept ROC-AUC",
-    "concept_balanced_accuracy": "concept balanced accuracy",
-    "corrected_accuracy": "task accuracy, all concepts corrected",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -149,48 +139,39 @@ def _flag(name: str) -> dict[str, Any]:
 
 def _train(arguments: argparse.Namespace) -> int:
     given = _given(arguments, SETTINGS)
-    out = arguments.out and as_path(arguments.out)
-    if out and not arguments.overwrite and not _is_stopped(out):
-        check_unused(out, "--overwrite")
-    check_writable(out or Path("runs"))
-    kept = kept_defaults(Checkpoint(out)) if out and not arguments.overwrite else None
-    chosen, data = settle(given.pop("data", "birds"), given, kept=kept, **_data_options(arguments))
-    print("" if is_table(chosen.data) else f"{data}\n", flush=True)  # A table has been described.
-    out = out or _new_folder(f"{Path(chosen.data).stem}-{chosen.loss}")
+    data = given.pop("data", "birds")
+    if arguments.out:
+        folder = RunFolder(arguments.out, overwrite=arguments.overwrite)
+        if not folder.overwrite and not folder.is_stopped:
+            folder.check_unused("--overwrite")
+        check_writable(folder.path)
+    else:
+        loss = make_settings(data=data, **given).loss
+        folder = RunFolder(_new_folder(f"{Path(data).stem}-{loss}"))
     try:
-        progress = not arguments.quiet
-        result = kept_run(data, chosen, Checkpoint(out), progress, arguments.overwrite)
+        options = _data_options(arguments) | given
+        result = run(data, out=folder.path, overwrite=folder.overwrite, **options)
     except KeyboardInterrupt:
-        if (out / CHECKPOINT).exists():
-            print(f"To resume, give the same settings with --out {out}", file=sys.stderr)
+        if RunFolder(folder.path).is_stopped:
+            print(f"To resume, give the same settings with --out {folder.path}", file=sys.stderr)
         raise
-    metrics, test = result.metrics, data.test
-    print(
-        f"{chosen.model} with {chosen.loss} on {chosen.backbone}, {chosen.noise_kind} noise "
-        f"{chosen.noise:g}: {metrics['epochs_run']} epochs in {metrics['seconds']:.0f} s"
-    )
-    for name, label in SCORES.items():
-        why = "has a label" if name == "corrected_accuracy" else "has both of its values"
-        score = f"none: no concept {why} in the test split" if isnan(metrics[name]) else None
-        print(f"  {label:<40}{score or format(metrics[name], '.3f')}")
-    if 0 < (labelled := int(test.has_labels.sum())) < len(test):
-        print(f"  Only {labelled:,} of {len(test):,} test rows have concept labels to correct.")
-    for warning in result.report.warnings:
-        print(f"\n{fill(warning, 80)}")
-    print(f"\nThese are test scores. Open {out / REPORT} for the rest.")
+    finally:
+        if not arguments.out and not any(folder.path.iterdir()):  # Its input was refused.
+            folder.path.rmdir()
+    print("" if is_table(data) else f"{result.data}\n")  # A table has been described.
+    print(result.report.text(result.settings, result.metrics))
+    print(f"\nThese are test scores. Open {folder.path / REPORT} for the rest.")
     return 0
-
-
-def _is_stopped(out: Path) -> bool:
-    return (out / CHECKPOINT).exists() and not is_finished(Checkpoint(out))
 
 
 def _new_folder(stem: str) -> Path:
     """Made at once, so that two commands that start together cannot both take it."""
+    check_writable(Path("runs"))
     number = 1
     while True:
+        folder = Path("runs", f"{stem}-{number}")
         try:
-            (folder := Path("runs", f"{stem}-{number}")).mkdir(parents=True)
+            folder.mkdir(parents=True)
         except FileExistsError:
             number += 1
         else:
@@ -222,7 +203,8 @@ def _sweep(arguments: argparse.Namespace) -> int:
     table = sweep(path, arguments.out, **_data_options(arguments))
     failed = int((table["error"] != "").sum())
     print(f"Wrote {len(table)} rows to {arguments.out / path.stem}.csv. Failed runs: {failed}.")
-    print(sweep_report(table, read_experiment(path)), end="")
+    study = read_experiment(path)
+    print(sweep_report(table, study.varied, study.rule), end="")
     return 1 if failed else 0
 
 

@@ -51,10 +51,16 @@ def concept_auc(logits: Tensor, labels: Tensor) -> float:
     columns = (each.detach().cpu().T.double().contiguous().numpy() for each in (logits, labels))
     aucs = []
     for scores, truth in zip(*columns, strict=True):
-        on, off = np.sort(scores[truth == 1]), np.sort(scores[truth == 0])
-        if pairs := len(on) * len(off):
-            aucs.append((off.searchsorted(on) + off.searchsorted(on, "right")).sum() / 2 / pairs)
+        on, off = np.sort(scores[truth == 1]), scores[truth == 0]  # Sorted, it searches faster.
+        if len(on) and len(off):
+            aucs.append(outranked(on, off).sum() / (len(on) * len(off)))
     return float(np.mean(aucs)) if aucs else math.nan
+
+
+def outranked(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each score, how many of the others lie below it. A tie counts half."""
+    others = np.sort(others)
+    return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / 2
 
 
 def concept_balanced_accuracy(logits: Tensor, labels: Tensor) -> float:

@@ -1,19 +1,23 @@
-"""A reader's own loss, model, noise or backbone, as the value of a setting."""
+"""A reader's own loss, model, noise or backbone, as the value of a setting.
+
+Its name holds a hash of its own source. What it calls is not followed: ``running/probes.py``
+notices an edit there by what the code computes.
+"""
 
 import hashlib
 import inspect
-import pickle
-import sys
-import sysconfig
-import uuid
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+import json
+from functools import partial
+from types import CodeType
 from typing import Any
 
-from torch import Tensor
+from torch import nn
 
 from cpo_tutorial._support.errors import InputError
 
 OWN = "own:"
+#: An upgrade of these is no edit to a class that builds on them.
+LIBRARIES = ("builtins", "cpo_tutorial", "timm", "torch", "torchvision")
 
 
 class Own(str):
@@ -22,11 +26,10 @@ class Own(str):
     code: Any
 
     @classmethod
-    def of(cls, code: Any, name: str = "") -> "Own":
-        """Named by its title and its hash, so that edited code is another setting."""
+    def of(cls, code: Any, title: str = "") -> "Own":
         inner = getattr(code, "func", code)  # Of a functools.partial.
-        title = getattr(inner, "__name__", type(inner).__name__).strip("<>")
-        own = cls(OWN + (name or f"{title}:{code_hash(code)}"))
+        title = title or getattr(inner, "__name__", type(inner).__name__).strip("<>")
+        own = cls(f"{OWN}{title}:{source_hash(code)}")
         own.code = code
         return own
 
@@ -44,63 +47,47 @@ def code_of(name: str, remedy: str = "Give the code itself, in Python.") -> Any:
     return name.code
 
 
-def code_hash(code: Any) -> str:
-    """Changes with the code, and with every function, class and value that it refers to."""
-    summary = hashlib.sha256()
-    pickler = _ByValue(SimpleNamespace(write=summary.update))
-    pickler.fast, pickler.seen = True, set()  # Without a memo, equal values give equal bytes.
-    try:
-        pickler.dump(code)
-    except Exception:  # What cannot be read may have changed, so it is never the same twice.
-        summary.update(uuid.uuid4().bytes)
-    return summary.hexdigest()[:12]
+def source_hash(code: Any) -> str:
+    """Of compiled source, so that comments and the place of its file have no say."""
+    return hashlib.sha256(json.dumps(_source(code)).encode()).hexdigest()[:12]
 
 
-class _ByValue(pickle.Pickler):
-    """Spells out the code that pickle would only name. Its bytes are hashed, and never loaded."""
-
-    seen: set[Any]
-
-    def reducer_override(self, thing: Any) -> Any:
-        if thing is tuple:
-            return NotImplemented
-        return NotImplemented if (parts := self.parts(thing)) is None else (tuple, (parts,))
-
-    def parts(self, thing: Any) -> list[Any] | None:
-        if isinstance(thing, Tensor):
-            return [thing.shape, thing.detach().cpu().double().numpy().tobytes()]
-        if isinstance(thing, CodeType):
-            return [thing.co_code, thing.co_consts, thing.co_names]
-        if isinstance(thing, property | classmethod | staticmethod):
-            return [thing.fget if isinstance(thing, property) else thing.__func__]
-        wrapped = getattr(thing, "__dict__", {}).get("__wrapped__")  # Under a library's decorator.
-        if not isinstance(thing, FunctionType | ModuleType | type):
-            return wrapped and [wrapped]
-        if thing in self.seen:
-            return [thing.__name__]
-        if _is_installed(thing):
-            return [getattr(thing, "__module__", ""), thing.__name__, wrapped]
-        self.seen.add(thing)
-        if isinstance(thing, FunctionType):
-            used = {name: thing.__globals__.get(name) for name in _names(thing.__code__)}
-            enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
-            return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, used, enclosed]
-        members = vars(thing).items()
-        kept = {k: v for k, v in members if callable(v) or not k.startswith(("__", "_abc"))}
-        return [getattr(thing, "__bases__", ()), kept]
+def _source(code: Any) -> Any:
+    if isinstance(code, CodeType):
+        inner = [_source(c) if isinstance(c, CodeType) else _value(c) for c in code.co_consts]
+        return [code.co_code.hex(), code.co_names, inner]
+    if isinstance(code, partial):
+        return [_source(code.func), _value(code.args), _value(code.keywords)]
+    if isinstance(code, property):
+        return _source(code.fget)
+    code = inspect.unwrap(getattr(code, "__func__", code))
+    if inspect.isfunction(code) and _is_own(code):
+        named = {name: code.__globals__.get(name) for name in _names(code.__code__)}
+        enclosed = [cell.cell_contents for cell in code.__closure__ or ()]
+        values = code.__defaults__, code.__kwdefaults__, named, *enclosed
+        return [_source(code.__code__), _value(values)]
+    if isinstance(code, type):
+        members = (item for base in filter(_is_own, code.__mro__) for item in vars(base).items())
+        return [_source(each) for name, each in members if callable(each) or name[:2] != "__"]
+    if callable(code) and not inspect.isroutine(code):  # A module, or another object to call.
+        parts = code.modules() if isinstance(code, nn.Module) else [code]
+        return [[_source(type(part)), _value(getattr(part, "__dict__", {}))] for part in parts]
+    return _value(code)
 
 
 def _names(code: CodeType) -> list[str]:
-    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
-    return sorted({*code.co_names}.union(*inner))
+    inner = [_names(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return sorted(set(code.co_names).union(*inner))
 
 
-def _is_installed(thing: Any) -> bool:
-    """Python's, a library's or this package's, as opposed to a script's or a notebook's."""
-    if isinstance(thing, FunctionType):  # functools.wraps can give one another's __module__.
-        package, file = thing.__globals__.get("__name__", ""), thing.__code__.co_filename
-    else:
-        module = inspect.getmodule(thing)
-        package, file = getattr(module, "__name__", ""), getattr(module, "__file__", None) or ""
-    ours = package.partition(".")[0] in ("cpo_tutorial", *sys.builtin_module_names)
-    return ours or "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
+def _value(value: Any) -> Any:
+    """Numbers and text as they are. Anything else is left to the probe."""
+    if isinstance(value, dict):
+        return {str(name): _value(each) for name, each in value.items() if _value(each)}
+    if isinstance(value, tuple):
+        return [_value(each) for each in value]
+    return repr(value) if isinstance(value, int | float | str) else None
+
+
+def _is_own(code: Any) -> bool:
+    return str(code.__module__).partition(".")[0] not in LIBRARIES

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.features import cached_features
@@ -20,7 +21,8 @@ from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.evaluation import answers as model_answers
 from cpo_tutorial.models import Architecture, build_model
 from cpo_tutorial.models.backbones import SMALL_CNN, frozen_network, usual_size
-from cpo_tutorial.training.loop import train_stages
+from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.training.objective import Objective
 from cpo_tutorial.training.recipe import Recipe
 
 LANDMARKS, ROWS_AT_ONCE, TUNING_ROWS = 1024, 1024, 6144
@@ -167,13 +169,13 @@ def _from_images(split: Split, units: Tensor | None, progress: bool) -> Tensor:
     architecture = Architecture("cbm", *names, image_size=split.inputs[:1].shape[-1])
     folds = folds_of(torch.arange(len(split)) if units is None else units, FOLDS)
     evidence = torch.zeros_like(split.concepts)
-    for fold in folds.unique().tolist():
+    for fold in progress_bar(folds.unique().tolist(), "small networks", progress):
         rest = split.take(folds != fold)
         # The epoch is chosen on training images, so that the fold's labels have no say at all.
         data = ConceptData("fold", rest, rest.take(slice(256)), rest, *names)
         model = on_device(build_model(architecture, seed=fold), best_device())
         recipe = Recipe(loss="bce", epochs=15, batch_size=32, stop_on="loss")
-        train_stages(model, data, recipe, fold, names=("concepts",), progress=progress)
+        Stage(Objective("concepts", model, recipe, data, prior=None), seed=fold).train(data)
         held_out = split.take(folds == fold).inputs
         evidence[folds == fold] = model_answers(model, held_out).concept_probs
     return evidence

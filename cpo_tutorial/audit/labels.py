@@ -28,7 +28,7 @@ from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.splitting import units_of
 from cpo_tutorial.losses import check_flip_rate
 from cpo_tutorial.models.backbones import FROZEN_BACKBONE, SMALL_CNN
-from cpo_tutorial.running.calibration import choices_in
+from cpo_tutorial.data.choices import choices_in
 
 LEAST_ROWS = 2 * FOLDS
 

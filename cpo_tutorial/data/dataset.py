@@ -17,8 +17,6 @@ from cpo_tutorial.data.augmentation import jitter, random_crops
 from cpo_tutorial.data.images import ImageFiles, short_hash
 
 Inputs = Tensor | ImageFiles
-#: Gives a drawn data set as version 1 drew it, for what was stored then. A changed copy has none.
-Redraw = Callable[[], "ConceptData"]
 ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers", "ids", "groups")
 
 
@@ -75,7 +73,6 @@ class Split:
     answers: Answers | None = None
     ids: np.ndarray | None = None
     groups: np.ndarray | None = None
-    by_row: "Redraw | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         rows = len(self.inputs)
@@ -197,7 +194,8 @@ class ConceptData:
     label_source: str = "given"
     image_size: int | None = None
     loaded_with: tuple[tuple[str, Any], ...] = ()
-    by_row: "Redraw | None" = field(default=None, init=False)
+    #: Gives a drawn data set as ``split_by="row"`` would. A changed copy has none.
+    by_row: "Callable[[], ConceptData] | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         names = Names(tuple(self.concept_names), tuple(self.class_names))

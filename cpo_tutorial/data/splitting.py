@@ -14,7 +14,7 @@ from torch import Tensor
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import digest
 from cpo_tutorial._support.randomness import stream
-from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.data.dataset import ConceptData, Inputs, Split
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -62,8 +62,7 @@ def divided(
     if not absent or split_by == "row":
         return by_row()
     found = data(_drawn(splits, classes, units_of(everything), absent))
-    for part in (found, found.test):
-        object.__setattr__(part, "by_row", by_row)
+    object.__setattr__(found, "by_row", by_row)
     return found
 
 
@@ -86,26 +85,45 @@ def _check_groups(groups: np.ndarray, splits: np.ndarray, split_by: str) -> None
 
 def units_of(everything: Split) -> np.ndarray:
     """For each row, a name that it shares with its copies and its group, and theirs in turn."""
-    inputs, copies, groups = everything.inputs, everything.hashes(), everything.groups
+    contents = everything.hashes()
     # Features differ between backbones and machines, so a table's names for its images go first.
-    named = isinstance(inputs, Tensor) and getattr(everything.ids, "dtype", None) == np.dtype("O")
-    owners = [*np.array(everything.ids)] if named else copies
-    narrow = (
-        inputs.ndim == 2 and inputs.shape[1] < TELLING_WIDTH
-        if isinstance(inputs, Tensor)
-        else False
-    )
-    if narrow and not inputs[:].frac().any():
-        labels = everything.concepts.tolist(), everything.classes.tolist()
-        rows = pd.Series(map(digest, copies, *labels))
-        owners = copies = owners if named else [*(rows + rows.groupby(rows).cumcount().astype(str))]
-    owners = owners if groups is None else [f"group {each}" for each in groups]
-    codes, names = pd.factorize(np.array([*copies, *owners], dtype=object))
-    links = coo_array((np.ones(len(copies)), np.split(codes, 2)), (len(names),) * 2)
-    unit = connected_components(links, directed=False)[1][codes[: len(copies)]]
-    in_order = np.array(owners, dtype=str).argsort()
-    least = in_order[np.unique(unit[in_order], return_index=True)[1]]
-    return np.array(owners, dtype=object)[least[np.unique(unit, return_inverse=True)[1]]]
+    names = _names_of_features(everything)
+    if _equal_by_chance(everything.inputs):
+        contents = names or _told_apart(contents, everything)
+    owners = names or contents
+    if everything.groups is not None:
+        owners = [f"group {each}" for each in everything.groups]
+    return _linked(contents, owners)
+
+
+def _names_of_features(split: Split) -> list[str]:
+    """Empty for image files, and for rows that are only numbered."""
+    if isinstance(split.inputs, Tensor) and split.ids is not None and split.ids.dtype == object:
+        return list(split.ids)
+    return []
+
+
+def _equal_by_chance(inputs: Inputs) -> bool:
+    if not isinstance(inputs, Tensor) or inputs.ndim != 2:
+        return False
+    return inputs.shape[1] < TELLING_WIDTH and not inputs.frac().any()
+
+
+def _told_apart(hashes: list[str], split: Split) -> list[str]:
+    """A name for each row. Rows that are equal even in their labels are numbered."""
+    rows = pd.Series(map(digest, hashes, split.concepts.tolist(), split.classes.tolist()))
+    return list(rows + rows.groupby(rows).cumcount().astype(str))
+
+
+def _linked(contents: list[str], owners: list[str]) -> np.ndarray:
+    """Rows that share a content or an owner are one unit, named by its first owner from A to Z."""
+    codes, names = pd.factorize(np.array([*contents, *owners], dtype=object))
+    content_codes, owner_codes = np.split(codes, 2)
+    links = coo_array((np.ones(len(contents)), (content_codes, owner_codes)), (len(names),) * 2)
+    units = connected_components(links, directed=False)[1][content_codes]
+    in_order = pd.Series(owners, dtype=object).sort_values()
+    first_owners = in_order.groupby(units[in_order.index]).first()
+    return first_owners.loc[units].to_numpy(dtype=object)
 
 
 def _drawn(
@@ -160,17 +178,18 @@ def _by_row(
     classes: Tensor,
     shares: dict[str, float],
 ) -> ConceptData:
-    """Version 1's draw, which its stored runs keep: evenly spaced picks, in order of class."""
+    """The draw of ``split_by="row"``: evenly spaced picks, in order of class."""
     splits = splits.copy()
     for name, share in shares.items():
         rows = torch.from_numpy(np.flatnonzero(splits == "train"))
         rows = rows[torch.randperm(len(rows), generator=stream(0, "split"))]
         ordered, order = classes[rows].sort(stable=True)
-        spare = rows[order][1:][ordered[1:] == ordered[:-1]]
-        count = min(len(spare), max(1, round(share * len(rows)))) or _none_to_spare()
-        splits[
-            spare[((torch.arange(count).double() + 0.5) * len(spare) / count).long()].numpy()
-        ] = name
+        spare = rows[order][1:][ordered[1:] == ordered[:-1]]  # Each class's first row stays.
+        if not len(spare):
+            _none_to_spare()
+        count = min(len(spare), max(1, round(share * len(rows))))
+        picks = ((torch.arange(count).double() + 0.5) * len(spare) / count).long()
+        splits[spare[picks].numpy()] = name
     return data(splits)
 
 

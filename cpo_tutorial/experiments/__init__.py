@@ -1,3 +1,3 @@
-"""A run, a sweep of runs, and what they measure."""
+"""Many runs: sweeps, comparisons and the benchmark, and what they measure."""
 
 from cpo_tutorial.experiments import comparisons as comparisons

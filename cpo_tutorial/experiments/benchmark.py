@@ -16,7 +16,7 @@ from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
 from cpo_tutorial.experiments.results import check_replaceable
 from cpo_tutorial.experiments.sweep import Runner
 from cpo_tutorial.losses import LOSSES
-from cpo_tutorial.reports.leaderboard import check_unused, write_leaderboard
+from cpo_tutorial.reports.leaderboard import FILES, write_leaderboard
 from cpo_tutorial.running.defaults import make_settings
 
 #: What an entry may set. All else is the protocol's, and the same for everyone.
@@ -54,23 +54,22 @@ def benchmark(
         validated best. If every try failed, the scores are NaN and ``error`` says why.
     """
     path, board = recorded.experiment_path("benchmark"), recorded.results("benchmark")
-    chosen = [*board["track"].unique()]
-    for track in (chosen := chosen if tracks is None else _listed("tracks", tracks)):
-        check_name("track", track, board["track"].unique())
+    known = list(board["track"].unique())
+    chosen = known if tracks is None else _listed("tracks", tracks)
+    for track in chosen:
+        check_name("track", track, known)
     plans = _plans(path, methods, {*board["method"]}, _seeds(seeds))
     plans = [plan for track in chosen for plan in plans if plan.track == track]
     best_device()  # One that is not there would fail every run.
     with claimed(out := as_path(out)), warnings.catch_warnings():
         # Four of WBCAtt's published test images are training images too. The board's page says so.
         warnings.filterwarnings("ignore", "The model trained on 4 of these 3,099", Notice)
-        check_unused(out)
-        check_replaceable(out / "runs.csv")
+        _check_unused(out)
         runs = [board.assign(source="recorded")]
         if plans:
             runner = Runner(path.parent, out.absolute() / "runs", None, False, executor, progress)
-            own = runner.tabulate(
-                "calibrated", plans, [p.settings for p in plans], out / "runs.csv"
-            )
+            wanted = [plan.settings for plan in plans]
+            own = runner.tabulate("calibrated", plans, wanted, out / "runs.csv")
             runs.append(own.assign(source="yours"))
         best = recorded.best_tries(pd.concat(runs, ignore_index=True))
         write_leaderboard(best, chosen, out)
@@ -113,7 +112,15 @@ def _seeds(seeds: Any) -> list[int]:
 
 
 def _listed(name: str, given: Any) -> list[Any]:
-    values = [*dict.fromkeys(given)] if isinstance(given, Iterable) else [given]
-    if not (values := [given] if isinstance(given, str) else values):
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    values = [given] if is_one else [*dict.fromkeys(given)]
+    if not values:
         raise InputError(f"{name} is empty. Give at least one.")
     return values
+
+
+def _check_unused(out: Path) -> None:
+    check_replaceable(out / "leaderboard.csv", out / "runs.csv")
+    there = [name for name in FILES if (out / name).exists()]
+    if there and not (out / "leaderboard.csv").exists():
+        raise InputError(f"{out} holds a {there[0]} that is not ours. Choose another folder.")

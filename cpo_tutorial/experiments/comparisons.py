@@ -1,5 +1,6 @@
 """Paired differences between methods, their intervals, and the rule that judges them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -86,9 +87,15 @@ def compare(runs: pd.DataFrame, rule: Rule, *, at: str | Sequence[str] = "noise"
     return pd.DataFrame(rows)
 
 
+def best_try(tries: pd.DataFrame) -> int:
+    """The position of the try that validates best. The first wins a tie, and a failure loses."""
+    return int(tries["val_score"].astype(float).fillna(-math.inf).argmax())
+
+
 def tuned(runs: pd.DataFrame, within: Sequence[str] = ("noise", "weights")) -> pd.DataFrame:
-    """Of a grid, the run of each method and seed that validates best, at each of ``within``."""
-    return runs.loc[runs.groupby(["method", "seed", *within], sort=False)["val_score"].idxmax()]
+    """Of a grid, the best try of each method and seed, at each value of ``within``."""
+    grids = runs.reset_index(drop=True).groupby(["method", "seed", *within], sort=False)
+    return runs.iloc[[tries.index[best_try(tries)] for _, tries in grids]]
 
 
 def paired(ours: pd.DataFrame, theirs: pd.DataFrame, score: str) -> pd.Series:

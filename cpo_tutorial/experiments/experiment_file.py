@@ -8,10 +8,12 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.files import FORMAT_VERSION, check_version
 from cpo_tutorial.experiments.comparisons import Rule
-from cpo_tutorial.running.settings import SETTINGS, checked
+from cpo_tutorial.running.settings import SETTINGS, as_cells, checked
 from cpo_tutorial.storage.settings import Values
 
 TABLES = ("settings", "grid", "tune", "tune_at", "tracks", "methods", "compare")
@@ -47,6 +49,13 @@ class Experiment:
     measure: str
     plans: list[Plan]
     rule: Rule
+
+    @property
+    def varied(self) -> list[str]:
+        """The settings that take several values within one method and track."""
+        asked = pd.DataFrame(as_cells(plan.settings) | plan.names for plan in self.plans)
+        counts = asked.groupby([*self.plans[0].names]).nunique().max()
+        return list(counts.index[counts > 1])
 
 
 def read_experiment(path: Path, **tables: Values) -> Experiment:

@@ -7,21 +7,23 @@ import traceback
 from collections.abc import Generator, Sequence
 from concurrent.futures import Executor, Future, as_completed
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import digest, read_json, write_json
+from cpo_tutorial._support.own_code import Own
 from cpo_tutorial.experiments.measures import MEASURES, TASKS
-from cpo_tutorial.running.inputs import Source
+from cpo_tutorial.running.inputs import Source, load_data
+from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.probes import probe
 from cpo_tutorial.running.provenance import provenance
 from cpo_tutorial.running.settings import Settings
-from cpo_tutorial.storage.checkpoints import Checkpoint
+from cpo_tutorial.storage.runs import RunFolder
 from cpo_tutorial.storage.settings import RunIdentity
-from cpo_tutorial.storage.version_1 import earlier_names
 
 Rows = list[dict[str, Any]]
 Endings = Generator[tuple["Job", Exception | None], None, None]
@@ -30,50 +32,65 @@ _IMPORTING_PROCESS = os.getpid()
 _ONE_AT_A_TIME = threading.Lock()
 
 
+class Address(NamedTuple):
+    """All that another process is sent of a data set, which it then loads for itself.
+
+    Attributes:
+        table: Where the settings' table was found, if they name one.
+    """
+
+    settings: Settings
+    root: Path | None
+    table: Path | None
+    identity: str
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One run, small enough to send anywhere.
+    """One run of a sweep.
 
     Attributes:
         task: What is measured, or for tuning what is validated.
         folder: Where finished runs are kept, and the checkpoints of the others.
+        address: Of the source, unless its data exist only in this process.
     """
 
     task: str
     settings: Settings
     source: Source
     folder: Path
+    address: Address | None = None
 
     @cached_property
     def run(self) -> RunIdentity:
-        return self.settings.identity(self.source.identity)
+        settings, identity, probed = self.settings, self.source.identity, {}
+        if isinstance(settings.noise_kind, Own):  # What it computes is the labels.
+            identity = with_noise(self.source.prepared, settings).identity()
+        if any(
+            isinstance(each, Own) for each in (settings.loss, settings.model, settings.backbone)
+        ):
+            data = self.source.prepared
+            probed = probe(settings.architecture(data), settings.loss, data.train)
+        return settings.identity(identity, probed)
 
     @cached_property
     def name(self) -> str:
-        """Version 1 counted rows with no labels as corrected, so such runs are made again."""
-        all_labelled = self.source.loaded.test.has_labels.all()
-        return self.task + ", correcting labelled rows" * (
-            self.task in MEASURES and not all_labelled
-        )
+        """The task, and each mend that changes this run. Runs from before it are made again."""
+        settings, all_labelled = self.settings, self.source.loaded.test.has_labels.all()
+        mends = {
+            "correcting labelled rows": self.task in MEASURES and not all_labelled,
+            "seeing plateaus": settings.schedule == "plateau" and settings.stop_on == "never",
+            "with one dropout mask": settings.sharpness > 0,
+            "with a minimised temperature": self.task == "occlusion",
+        }
+        return ", ".join([self.task, *(mend for mend, applies in mends.items() if applies)])
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return self.folder / f"{digest(self.name, self.run.essence)}.json"
 
-    def adopt_from_version_1(self) -> None:
-        """Give today's name to what version 1 kept of this run."""
-        names = earlier_names(self.name, self.settings, self.source.loaded, self.source.identity)
-        for ours, name in product((self.path, self.path.with_suffix(".unfinished")), names):
-            if (theirs := ours.with_stem(name)).exists() and not ours.exists():
-                theirs.rename(ours)
-
     def compute(self) -> Rows:
-        # A run on cached features is over in seconds, and is not worth saving by the epoch.
-        unfinished = Checkpoint(self.path.with_suffix(".unfinished"))
-        checkpoint = None if self.settings.frozen else unfinished
-        table = TASKS[self.task].rows(self.source, self.settings, checkpoint)
-        table = table.assign(label_source=self.source.loaded.label_source, **provenance())
-        return [{str(k): v for k, v in row.items()} for row in table.to_dict("records")]
+        return _rows(self.task, self.settings, self.source, self.path)
 
     def save(self, rows: Rows) -> None:
         settings = self.settings.as_dict() | {"given": self.settings.given}
@@ -82,6 +99,14 @@ class Job:
 
     def saved(self) -> Rows:
         return read_json(self.path)["rows"]
+
+
+def _rows(task: str, settings: Settings, source: Source, path: Path) -> Rows:
+    # A run on cached features is over in seconds, and is not worth saving by the epoch.
+    unfinished = RunFolder(path.with_suffix(".unfinished"), keeps_result=False)
+    table = TASKS[task].rows(source, settings, None if settings.frozen else unfinished)
+    table = table.assign(label_source=source.loaded.label_source, **provenance())
+    return [{str(k): v for k, v in row.items()} for row in table.to_dict("records")]
 
 
 def run_here(jobs: Sequence[Job]) -> Endings:
@@ -101,8 +126,9 @@ def run_on(executor: Executor, jobs: Sequence[Job]) -> Endings:
     futures: dict[Future[Rows], Job] = {}
     try:
         for job in jobs:
+            assert job.address, "An executor takes only data that its workers can load."
             try:
-                futures[executor.submit(_work, job)] = job
+                futures[executor.submit(_work, job.task, job.settings, job.address, job.path)] = job
             except RuntimeError as error:  # The pool is broken, or shut down.
                 yield job, error
         for future in as_completed(futures):
@@ -117,8 +143,17 @@ def run_on(executor: Executor, jobs: Sequence[Job]) -> Endings:
             future.cancel()
 
 
-def _work(job: Job) -> Rows:
+def _work(task: str, settings: Settings, address: Address, path: Path) -> Rows:
     if os.getpid() != _IMPORTING_PROCESS:
         torch.set_num_threads(1)  # A forked process would wait for ever on its parent's threads.
     with _ONE_AT_A_TIME:  # Threads would share torch's global generator, and spoil the seeds.
-        return job.compute()
+        return _rows(task, settings, _source_at(address), path)
+
+
+@lru_cache(maxsize=4)
+def _source_at(address: Address) -> Source:
+    """A worker loads a data set once for all its jobs."""
+    data = load_data(address.settings, address.root, table=address.table)
+    if data.identity() != address.identity:
+        raise InputError(f"A worker's copy of {data.name} differs. Give all the same files.")
+    return Source(address.settings, data)

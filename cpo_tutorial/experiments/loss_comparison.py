@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cpo_tutorial import views
 from cpo_tutorial._support.errors import InputError, TrainingError
-from cpo_tutorial._support.files import as_path, claimed, write_files
+from cpo_tutorial._support.files import as_path, claimed
 from cpo_tutorial.experiments.comparisons import Interval, Rule, compare, tuned
 from cpo_tutorial.experiments.experiment_file import Plan
 from cpo_tutorial.experiments.results import check_replaceable, write_results
 from cpo_tutorial.experiments.sweep import Runner
-from cpo_tutorial.losses import loss_named
-from cpo_tutorial.reports.pages import render
+from cpo_tutorial.reports.comparison import PAGE, write_comparison
 from cpo_tutorial.running.defaults import make_settings
-from cpo_tutorial.running.inputs import Data, Source, settle
+from cpo_tutorial.running.inputs import Data, resolve
 from cpo_tutorial.running.settings import checked_all
+from cpo_tutorial.storage.settings import Values
 
 #: Three for each, around chapter 12's advice: CPO bears about three times BCE's λ.
 CONCEPT_WEIGHTS = {"cpo": (3, 10, 30), "bce": (1, 3, 10)}
@@ -27,6 +26,8 @@ CONCEPT_WEIGHTS = {"cpo": (3, 10, 30), "bce": (1, 3, 10)}
 WIDE_WEIGHTS = (1, 5, 25)
 NO_CONCEPTS = {"model": "no_concepts", "loss": "bce", "randint": 0}
 NO_CONCEPTS |= {"repair": False, "soft_repair": False}
+#: The runs are planned without the data, so they are given the defaults that follow from those.
+OF_THE_DATA = ("data", "backbone", "image_size", "whole_image")
 
 
 def compare_losses(
@@ -53,44 +54,43 @@ def compare_losses(
     if not isinstance(seeds, int) or seeds < 2:
         raise InputError(f"An interval needs 2 seeds or more, not {seeds!r}.")
     settings = checked_all(settings)
-    weights = ({settings.pop("loss"): WIDE_WEIGHTS} if "loss" in settings else {}) | CONCEPT_WEIGHTS
+    weights = CONCEPT_WEIGHTS
+    if "loss" in settings:
+        weights = {settings.pop("loss"): WIDE_WEIGHTS} | CONCEPT_WEIGHTS
     grids = {loss: sorted({*concept_weights} or usual) for loss, usual in weights.items()}
-    with claimed(out := as_path(out)):
-        check_replaceable(out / "comparison.csv", out / "runs.csv")
-        if (out / "comparison.html").exists() and not (out / "comparison.csv").exists():
-            raise InputError(
-                f"{out} holds a comparison.html that is not ours. Choose another --out."
-            )
-        chosen, prepared = settle(data, settings | {"loss": "cpo"}, root, download, progress)
-        settings |= {
-            name: getattr(chosen, name)
-            for name in ("data", "backbone", "image_size", "whole_image")
-        }
-        arms = [{"loss": loss, "concept_weight": each} for loss in grids for each in grids[loss]]
-        wanted = [settings | a | {"seed": s} for s in range(seeds) for a in [*arms, NO_CONCEPTS]]
-        plans = [Plan(make_settings(**values).method, values, [], {}) for values in wanted]
-        source = Source(chosen, None, None, prepared.identity(), progress=progress)
-        source.loaded = source.prepared = prepared
+    out = as_path(out)
+    with claimed(out):
+        _check_unused(out)
+        source = resolve(data, settings | {"loss": "cpo"}, root, download, progress)
+        prepared = source.prepared
+        of_the_data = {name: getattr(source.settings, name) for name in OF_THE_DATA}
+        plans = _plans(settings | of_the_data, grids, seeds)
         runner = Runner(out, out.absolute() / "runs", progress=progress, source=source)
-        runs = runner.tabulate("folds", plans, wanted, out / "runs.csv")
+        runs = runner.tabulate("folds", plans, [plan.settings for plan in plans], out / "runs.csv")
+
         done, methods = runs[runs["error"] == ""], list(runs["method"].unique())
         if len(done.value_counts(["method", "seed"])) < len(methods) * seeds:
             raise TrainingError(f"Too many runs failed to compare. {max(runs['error'])}")
         best = tuned(done, ["fold"])
         found = _differences(best, methods, len(prepared.test))
         write_results(found.to_dict("records"), out / "comparison.csv")
-        best = best[best["fold"] == 0]
-        facts: dict[str, Any] = {"found": found, "best": best, "grids": grids, "methods": methods}
-        facts |= {"settings": chosen}
-        facts |= {
-            "data": prepared,
-            "views": views,
-            "titles": [loss_named(loss).title for loss in grids],
-        }
-        text = render("comparison.txt", failed=len(runs) - len(done), **facts).decode().strip()
-        write_files({out / "comparison.html": render("comparison.html", text=text, **facts)})
-    print(text)
+        verdict = write_comparison(out, found, runs, best, grids, source.settings, prepared)
+    print(verdict)
     return found
+
+
+def _check_unused(out: Path) -> None:
+    check_replaceable(out / "comparison.csv", out / "runs.csv")
+    if (out / PAGE).exists() and not (out / "comparison.csv").exists():
+        raise InputError(f"{out} holds a {PAGE} that is not ours. Choose another --out.")
+
+
+def _plans(shared: Values, grids: dict[str, list[float]], seeds: int) -> list[Plan]:
+    arms = [{"loss": loss, "concept_weight": weight} for loss in grids for weight in grids[loss]]
+    wanted = [
+        shared | arm | {"seed": seed} for seed in range(seeds) for arm in [*arms, NO_CONCEPTS]
+    ]
+    return [Plan(make_settings(**values).method, values, [], {}) for values in wanted]
 
 
 def _differences(best: pd.DataFrame, methods: list[str], images: int) -> pd.DataFrame:

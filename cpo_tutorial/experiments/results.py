@@ -20,6 +20,7 @@ from cpo_tutorial._support.files import (
 from cpo_tutorial.data.tables.text import inert_table, plain
 from cpo_tutorial.running.settings import as_cells, method_of
 from cpo_tutorial.storage.runs import METRICS, stored_run
+from cpo_tutorial.storage.settings import PROBE
 
 ORDERS = ("uncertain", "random")
 BY_EPOCH = "by_epoch_"
@@ -82,6 +83,7 @@ def _collect(folder: Path) -> pd.DataFrame:
     for path in sorted(folder.rglob(METRICS)):
         settings, metrics = stored_run(path.parent)
         del settings["given"]
+        metrics.pop(PROBE, None)
         rows.append({"method": method_of(settings)} | as_cells(settings) | metrics)
     if not rows:
         raise InputError(f"{folder} holds no finished run. For a sweep, give its CSV file.")

@@ -13,20 +13,25 @@ from cpo_tutorial._support.devices import best_device
 from cpo_tutorial._support.errors import InputError, TrainingError, check_name, explained, notice
 from cpo_tutorial._support.files import as_path, check_writable, digest, read_json
 from cpo_tutorial._support.progress import progress_bar
-from cpo_tutorial.data.sets import PACKED
+from cpo_tutorial.data.sets import DATA_SETS, PACKED
 from cpo_tutorial.data.sets.folders import data_root
 from cpo_tutorial.data.tables.reader import is_table
+from cpo_tutorial.experiments.comparisons import best_try
 from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
-from cpo_tutorial.experiments.jobs import Job, run_here, run_on
+from cpo_tutorial.experiments.jobs import Address, Job, run_here, run_on
 from cpo_tutorial.experiments.measures import MEASURES, Measure
 from cpo_tutorial.experiments.results import check_replaceable, write_results
 from cpo_tutorial.running.defaults import make_settings, resolved
-from cpo_tutorial.running.inputs import Source
+from cpo_tutorial.running.inputs import Source, load_data
 from cpo_tutorial.running.settings import DATA_SETTINGS, SETTINGS, Settings, as_cells
-from cpo_tutorial.storage.settings import ABSENT, Values, defaults_taken
+from cpo_tutorial.storage import version_1
+from cpo_tutorial.storage.runs import defaults_taken
+from cpo_tutorial.storage.settings import ABSENT, Values
 
 #: A job whose result is on disk, or the reason why there is none.
 Outcome = Job | Exception
+#: A data set with its address, or the reason why it could not be loaded.
+Found = tuple[Source, Address | None] | Exception
 
 
 def sweep(
@@ -82,10 +87,10 @@ def _best(plan: Plan, trials: list[Outcome]) -> Values | Exception:
     for failure in failures:
         if not isinstance(failure, TrainingError):  # A rate that diverges is an answer.
             return failure
-    scores = pd.Series([*map(_score, trials)], dtype=float)
-    if scores.isna().all():
+    tries = pd.DataFrame({"val_score": map(_score, trials)}, dtype=float)
+    if tries["val_score"].isna().all():
         return TrainingError(f"No candidate could be tuned. {failures[0] if failures else ''}")
-    return plan.settings | plan.candidates[int(scores.argmax())]
+    return plan.settings | plan.candidates[best_try(tries)]
 
 
 def _score(trial: Outcome) -> float | None:
@@ -118,14 +123,17 @@ class Runner:
     progress: bool = True
     source: Source | None = None  # If the data are loaded already.
     #: A failure is kept too, so that a failed download is tried only once.
-    sources: dict[str, Source | Exception] = field(default_factory=dict)
+    sources: dict[str, Found] = field(default_factory=dict)
 
     def tabulate(
         self, name: str, plans: list[Plan], chosen: Sequence[Values | Exception], path: Path
     ) -> pd.DataFrame:
         ended = list(zip(plans, self.run(name, chosen), strict=True))
-        failures = {explained(end): plan for plan, end in ended[::-1] if isinstance(end, Exception)}
-        for reason, plan in reversed(failures.items()):
+        first_failures: dict[str, Plan] = {}
+        for plan, outcome in ended:
+            if isinstance(outcome, Exception):
+                first_failures.setdefault(explained(outcome), plan)
+        for reason, plan in first_failures.items():
             notice(f"Failed: {', '.join(f'{k}={v}' for k, v in plan.settings.items())}. {reason}")
         return write_results([row for each in ended for row in _rows(*each, MEASURES[name])], path)
 
@@ -134,7 +142,8 @@ class Runner:
         planned = [v if isinstance(v, Exception) else self._job(task, v) for v in wanted]
         jobs = {each.path: each for each in planned if isinstance(each, Job)}
         missing = [job for path, job in jobs.items() if not path.exists()]
-        self._name_changed_defaults(missing, {*jobs})
+        if missing:
+            self._name_changed_defaults(missing, {*jobs})
         endings = run_on(self.executor, missing) if self.executor else run_here(missing)
         with closing(endings):
             show = self.progress and bool(missing)
@@ -144,7 +153,7 @@ class Runner:
 
     def _name_changed_defaults(self, missing: list[Job], wanted: set[Path]) -> None:
         """Say so if a run must be made again only because a default is not what it was."""
-        for path in sorted({*self.folder.glob("*.json")} - wanted) if missing else ():
+        for path in sorted({*self.folder.glob("*.json")} - wanted):
             content = read_json(path)
             stored = ABSENT | content["settings"]
             taken = defaults_taken(stored)
@@ -158,33 +167,34 @@ class Runner:
     def _job(self, task: str, values: Values) -> Outcome:
         try:
             settings = make_settings(**values)
-            key = digest([getattr(settings, name) for name in DATA_SETTINGS])
-            if key not in self.sources:
-                self.sources[key] = self.source or self._load(settings)
-            if isinstance(source := self.sources[key], Exception):
-                return source
-            job = Job(task, resolved(settings, source.loaded), source, self.folder)
-            job.adopt_from_version_1()
+            found = self._source(settings)
+            if isinstance(found, Exception):
+                return found
+            source, address = found
+            job = Job(task, resolved(settings, source.loaded), source, self.folder, address)
+            version_1.adopt_sweep_run(job.path, job.name, job.run, source.loaded)
         except InputError as error:
             return error
         return job
 
-    def _load(self, settings: Settings) -> Source | Exception:
-        source = Source(settings, None, None, progress=self.progress)
-        if is_table(settings.data):
-            source.table = self._find(as_path(settings.data)).absolute()
-            source.root = None if self.root is None else as_path(self.root).absolute()
-        elif settings.data not in ("birds", *PACKED):  # Those have no folder.
-            source.root, source.download = data_root(self.root).absolute(), self.download
-        try:
-            _ = source.loaded
-        except Exception as error:
-            return error
-        return source
+    def _source(self, settings: Settings) -> Found:
+        if self.source:
+            return self.source, None
+        key = digest([getattr(settings, name) for name in DATA_SETTINGS])
+        if key not in self.sources:
+            try:
+                self.sources[key] = self._load(settings)
+            except Exception as error:
+                self.sources[key] = error
+        return self.sources[key]
 
-    def _find(self, table: Path) -> Path:
-        """From the experiment file's folder, or else, as version 1 did, the current one."""
-        beside = self.beside / table
-        if beside.exists() and table.exists() and not beside.samefile(table):
-            notice(f"There are two tables named {table}. Using {beside}, beside the experiment.")
-        return table if table.exists() and not beside.exists() else beside
+    def _load(self, settings: Settings) -> tuple[Source, Address]:
+        root, table, download = None, None, False
+        if settings.data not in DATA_SETS and is_table(self.beside / as_path(settings.data)):
+            table = (self.beside / as_path(settings.data)).absolute()
+            root = None if self.root is None else as_path(self.root).absolute()
+        elif settings.data not in ("birds", *PACKED):  # Those have no folder.
+            root, download = data_root(self.root).absolute(), self.download
+        data = load_data(settings, root, download, table)
+        source = Source(resolved(settings, data), data, self.progress)
+        return source, Address(source.settings, root, table, source.identity)

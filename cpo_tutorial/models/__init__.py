@@ -1,6 +1,5 @@
 """The models, by name."""
 
-from dataclasses import asdict
 from typing import Any
 
 from cpo_tutorial._support.errors import InputError, check_name
@@ -64,10 +63,3 @@ def method_name(model: str, loss: str, randint: bool) -> str:
     if randint == (kind.implies_randint or used.implies_randint):
         return name
     return name + (" + RandInt" if randint else ", no RandInt")
-
-
-def description(model: ConceptModel) -> dict[str, Any]:
-    """The architecture as files hold it. It names the model's real class, however it was built."""
-    named: Any = model.architecture.model
-    is_true = getattr(named, "code", None) is type(model)
-    return asdict(model.architecture) | {"model": named if is_true else model_name(type(model))}

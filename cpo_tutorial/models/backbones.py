@@ -139,9 +139,8 @@ class LastStage(Backbone):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.dtype == torch.uint8:
-            inputs = on_device(frozen_network(self.name, self.image_size, TRUNK), inputs.device)(
-                inputs
-            )
+            trunk = frozen_network(self.name, self.image_size, TRUNK)
+            inputs = on_device(trunk, inputs.device)(inputs)
         feature_map = self.stage(inputs.contiguous(memory_format=layout(inputs.device)))
         return feature_map if self.output == "map" else self.head(feature_map)
 
@@ -199,13 +198,13 @@ class Standardise(nn.Module):
 
 
 def backbone_name(given: Any) -> Any:
-    """The value of the setting ``backbone``. A module's follows from its layers and weights."""
+    """The value of the setting ``backbone``. A module is titled by its layers and weights."""
     if not callable(given):
         return given
     if not isinstance(given, nn.Module):
         raise InputError(f"A backbone must be a name or an nn.Module, not {given!r}.")
     kept = deepcopy(given).cpu().float()
-    return Own.of(kept, digest(repr(kept), tensor_digest(*kept.state_dict().values())))
+    return Own.of(kept, title=digest(repr(kept), tensor_digest(*kept.state_dict().values())))
 
 
 def build_backbone(spec: Any, output: str, pretrained: bool) -> Backbone:

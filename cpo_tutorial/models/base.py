@@ -18,7 +18,6 @@ from cpo_tutorial.models.backbones import (
     build_backbone,
     keeps_classifier,
 )
-from cpo_tutorial.running.calibration import Calibration
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,13 +119,15 @@ class ConceptModel(nn.Module):
     usual_settings: ClassVar[dict[str, Any]] = {}
 
     class_head: nn.Module
+    # Notes that are saved with a trained model. No model reads them.
     trained_on: frozenset[str] = frozenset()  # The hashes of its training images.
     split_by = "content"  # How a table's test rows were drawn for it.
-    calibration: Calibration | None = None
+    calibration: Any = None
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__()
-        if (spec := architecture).keep_classifier is None:
+        spec = architecture
+        if spec.keep_classifier is None:
             keep = keeps_classifier(spec.backbone, self.reads, spec.feature_width is None)
             spec = replace(spec, keep_classifier=keep)
         self.architecture = spec

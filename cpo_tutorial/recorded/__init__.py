@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from cpo_tutorial._support.errors import InputError, check_name
-from cpo_tutorial.experiments.comparisons import Rule
+from cpo_tutorial._support.errors import check_name
+from cpo_tutorial.experiments.comparisons import Rule, tuned
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.results import epoch_curves, intervention_curves, read_results
 
@@ -24,10 +24,8 @@ __all__ = [
 FOLDER = Path(__file__).parent
 #: Experiments for a GPU, which come with no results.
 FOR_GPUS = FOLDER / "for_gpus"
-BOARD = (
-    *("method", "track", "seed"),
-    *("task_accuracy", "concept_auc", "calibration_error", "corrected_accuracy"),
-)
+CONCEPT_SCORES = ("concept_auc", "calibration_error", "corrected_accuracy")
+BOARD = ("method", "track", "seed", "task_accuracy", *CONCEPT_SCORES)
 
 
 def experiment_names() -> list[str]:
@@ -57,21 +55,18 @@ def rule(name: str) -> Rule:
     return read_experiment(experiment_path(name)).rule
 
 
-def results(name: str, *, tuning: bool = False) -> pd.DataFrame:
-    """What we recorded for an experiment, or with ``tuning`` the candidates that it tried."""
+def results(name: str) -> pd.DataFrame:
+    """What we recorded for an experiment."""
     check_name("recorded experiment", name, experiment_names())
-    if tuning and not any(plan.candidates for plan in read_experiment(experiment_path(name)).plans):
-        raise InputError(f"{name} has no table of tuning. Every run is a row of its results.")
-    return read_results(experiment_path(name).with_suffix(".tuning.csv" if tuning else ".csv"))
+    return read_results(experiment_path(name).with_suffix(".csv"))
 
 
 def best_tries(runs: pd.DataFrame) -> pd.DataFrame:
-    """Of the benchmark's runs, each method's best validated try on each track and seed."""
-    errors = runs["error"].astype(object).fillna("")
-    runs = runs.assign(error=errors, source=runs.get("source", "recorded"))
-    merit = runs["val_score"].fillna(-1).groupby([runs[key] for key in BOARD[:3]], sort=False)
-    best = runs.loc[merit.idxmax()]
-    best.loc[best["model"] == "no_concepts", [*BOARD[4:7], "concept_weight"]] = float("nan")
+    """Of the benchmark's runs, each method's best try on each track and seed."""
+    best = tuned(runs, within=["track"])
+    errors = best["error"].astype(object).fillna("")
+    best = best.assign(error=errors, source=best.get("source", "recorded"))
+    best.loc[best["model"] == "no_concepts", [*CONCEPT_SCORES, "concept_weight"]] = float("nan")
     return best[[*BOARD, "noise", "concept_weight", "source", "error"]].reset_index(drop=True)
 
 

@@ -1,1 +1,1 @@
-"""From a table to an answer: which loss to use, and what a model says of new images."""
+"""Every page, table and verdict that a user reads. Nothing here trains."""

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from cpo_tutorial.metrics import outranked
+
 Z = 1.96
 
 
@@ -27,7 +29,7 @@ def aucs(scores: Tensor, labels: Tensor) -> tuple[Score, list[Score]]:
         if not len(on) * len(off):
             found.append(Score())
             continue
-        beats, loses = _outranked(on, off), 1 - _outranked(off, on)
+        beats, loses = outranked(on, off) / len(off), 1 - outranked(off, on) / len(on)
         # How far each image pulls the score. An image pulls all of its concepts at once.
         pull, auc = np.zeros(len(labels)), beats.mean()
         pull[truth == 1], pull[truth == 0] = (beats - auc) / len(on), (loses - auc) / len(off)
@@ -40,16 +42,10 @@ def aucs(scores: Tensor, labels: Tensor) -> tuple[Score, list[Score]]:
     return _with_variance(mean, float(pulls @ pulls) / len(counts) ** 2, max(counts)), found
 
 
-def _outranked(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    others = np.sort(others)
-    return (others.searchsorted(scores) + others.searchsorted(scores, "right")) / 2 / len(others)
-
-
 def _with_variance(value: float, variance: float, rarer: int) -> Score:
     """As a share of so many trials as would have that variance. With none, of the rarer label."""
-    return _wilson(
-        value, value * (1 - value) / variance if variance > 1e-12 and rarer >= 10 else rarer
-    )
+    is_known = variance > 1e-12 and rarer >= 10
+    return _wilson(value, value * (1 - value) / variance if is_known else rarer)
 
 
 def _wilson(value: float, count: float) -> Score:

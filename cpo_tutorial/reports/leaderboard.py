@@ -10,21 +10,12 @@ import matplotlib as mpl
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
-from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import FORMAT_VERSION, write_files
 from cpo_tutorial.data.tables.text import inert_table
-from cpo_tutorial.experiments.results import check_replaceable
 from cpo_tutorial.reports.pages import render
 from cpo_tutorial.views.board import HEADS, NOTE, TRACKS, noise_figure, standings, tables
 
 FILES = ("leaderboard.md", "leaderboard.tex", "leaderboard.html", "noise.pdf", "noise.png")
-
-
-def check_unused(out: Path) -> None:
-    check_replaceable(out / "leaderboard.csv")
-    there = [name for name in FILES if (out / name).exists()]
-    if there and not (out / "leaderboard.csv").exists():
-        raise InputError(f"{out} holds a {there[0]} that is not ours. Choose another folder.")
 
 
 def write_leaderboard(best: pd.DataFrame, tracks: Sequence[str], out: Path) -> None:
@@ -35,8 +26,10 @@ def write_leaderboard(best: pd.DataFrame, tracks: Sequence[str], out: Path) -> N
         "heads": HEADS,
         "titles": TRACKS,
         "note": NOTE,
+        "failures": found.query("error != ''"),
+        "latex": _latex,
+        "markdown": _markdown,
     }
-    facts |= {"failures": found.query("error != ''"), "latex": _latex, "markdown": _markdown}
     figure, files = noise_figure(best), {}
     files["leaderboard.csv"] = text.to_csv(index=False, float_format="%.6g").encode("utf-8-sig")
     for kind in ("md", "tex", "html"):

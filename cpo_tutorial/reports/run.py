@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from functools import cached_property
 from itertools import count
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
@@ -14,9 +15,8 @@ from cpo_tutorial.data.dataset import ConceptData, group_numbers
 from cpo_tutorial.evaluation import answers, corrected_in_turn, seen_in_training
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.reports.intervals import Score, aucs, share
+from cpo_tutorial.reports.intervals import aucs, share
 from cpo_tutorial.reports.pages import render
-from cpo_tutorial.running.baseline import logistic_regression
 from cpo_tutorial.running.calibration import Calibration
 
 #: A concept is not learned below this ROC-AUC, and a value is rarely found below this recall.
@@ -24,14 +24,26 @@ LEARNED, FOUND = 0.6, 0.25
 #: Fewer test images than this say too little of a value, or of what corrections do.
 ENOUGH = 10
 CURVE_POINTS = 30
+SCORES = {
+    "task_accuracy": "task accuracy",
+    "concept_auc": "concept ROC-AUC",
+    "concept_balanced_accuracy": "concept balanced accuracy",
+    "corrected_accuracy": "task accuracy, all concepts corrected",
+}
 
 
 class Report:
     """Every score is of the test split, and nothing is chosen on it."""
 
     def __init__(
-        self, model: ConceptModel, data: ConceptData, history: pd.DataFrame, repaired: bool
+        self,
+        model: ConceptModel,
+        data: ConceptData,
+        history: pd.DataFrame,
+        baseline: tuple[Tensor, Tensor],
+        repaired: bool,
     ) -> None:
+        """``baseline`` is logistic regression's concept logits and class logits."""
         self.model, self.data, self.history, self.repaired = model, data, history, repaired
         self.test = test = data.test.hardened()
         self.raw = answers(model, test.inputs)
@@ -48,20 +60,39 @@ class Report:
         self.corrected = share(self.after)
         self.seen_in_training = seen_in_training(model, test)
         self.has_concepts = bool(self.raw.concept_logits.any())
+        concept_logits, class_logits = baseline
+        self.baseline = {
+            "accuracy": share(class_logits.argmax(1) == test.classes),
+            "auc": aucs(concept_logits, test.concepts)[0],
+        }
 
     def page(self, settings: Any) -> bytes:
         return render("report.html", report=self, settings=settings, span=_span)
+
+    def text(self, settings: Any, metrics: dict[str, Any]) -> str:
+        """The scores and the warnings, as the command prints them."""
+        lines = [
+            f"{settings.model} with {settings.loss} on {settings.backbone}, "
+            f"{settings.noise_kind} noise {settings.noise:g}: "
+            f"{metrics['epochs_run']} epochs in {metrics['seconds']:.0f} s"
+        ]
+        for name, label in SCORES.items():
+            score = f"{metrics[name]:.3f}"
+            if math.isnan(metrics[name]):
+                why = "has a label" if name == "corrected_accuracy" else "has both of its values"
+                score = f"none: no concept {why} in the test split"
+            lines.append(f"  {label:<40}{score}")
+        labelled, rows = int(self.test.has_labels.sum()), len(self.test)
+        if 0 < labelled < rows:
+            lines.append(
+                f"  Only {labelled:,} of {rows:,} test rows have concept labels to correct."
+            )
+        return "\n\n".join(["\n".join(lines), *(fill(warning, 80) for warning in self.warnings)])
 
     @cached_property
     def warnings(self) -> list[str]:
         text = render("warnings.txt", report=self, LEARNED=LEARNED, FOUND=FOUND)
         return [" ".join(each.split()) for each in text.decode().split("\n¶") if each.strip()]
-
-    @cached_property
-    def baseline(self) -> dict[str, Score]:
-        concept_logits, class_logits = logistic_regression(self.model, self.data)
-        right = class_logits.argmax(1) == self.test.classes
-        return {"accuracy": share(right), "auc": aucs(concept_logits, self.test.concepts)[0]}
 
     @cached_property
     def concepts(self) -> pd.DataFrame:
@@ -71,10 +102,8 @@ class Report:
         counts = {"ones": ones, "found": ones & said, "zeros": zeros, "cleared": zeros & ~said}
         table = pd.DataFrame({name: each.sum(0).numpy() for name, each in counts.items()})
         table = table.join(pd.DataFrame(self.aucs)).assign(name=self.data.concept_names)
-        table["recall"], table["specificity"] = (
-            table.found / table.ones,
-            table.cleared / table.zeros,
-        )
+        table["recall"] = table.found / table.ones
+        table["specificity"] = table.cleared / table.zeros
         table["worst"] = table[["value", "recall", "specificity"]].min(axis=1, skipna=False)
         table["unlearned"] = table.value < LEARNED
         missed = (table.recall < FOUND) & (table.ones >= ENOUGH / 2)

@@ -7,24 +7,19 @@ from itertools import product
 import pandas as pd
 
 from cpo_tutorial import views
-from cpo_tutorial.experiments.comparisons import compare, with_gain
-from cpo_tutorial.experiments.experiment_file import Experiment
-from cpo_tutorial.running.settings import as_cells
+from cpo_tutorial.experiments.comparisons import Rule, compare, with_gain
 
 #: What tells a run's rows apart, in the measures that score it more than once.
 ROW_NAMES = ("weights", "update", "share", "round", "fold")
 
 
-def sweep_report(table: pd.DataFrame, study: Experiment) -> str:
+def sweep_report(table: pd.DataFrame, varied: list[str], rule: Rule) -> str:
+    """The scores and the verdicts, at each value of the ``varied`` settings."""
     done = table[table["error"] == ""]
-    asked = pd.DataFrame(as_cells(plan.settings) | plan.names for plan in study.plans)
-    varied = asked.groupby([*study.plans[0].names]).nunique().max().loc[lambda count: count > 1]
-    at = [name for name in ("track", *varied.index, *ROW_NAMES) if name in done and name != "seed"]
-    scores = [
-        name for name in dict.fromkeys([*views.tables.SCORES, *study.rule.scores]) if name in done
-    ]
+    at = [name for name in ("track", *varied, *ROW_NAMES) if name in done and name != "seed"]
+    scores = [name for name in dict.fromkeys([*views.tables.SCORES, *rule.scores]) if name in done]
     parts = [views.summary(done, scores, by=["method", *at])] if scores else []
-    rule = replace(study.rule, scores=[s for s in study.rule.scores if s in with_gain(done)])
+    rule = replace(rule, scores=[name for name in rule.scores if name in with_gain(done)])
     pairs = [pair for pair in rule.pairs if rule.scores and {*pair} <= {*done["method"]}]
     if found := [compare(_level(done, p, at), replace(rule, pairs=[p]), at=at) for p in pairs]:
         parts.append(views.table(pd.concat(found).query("seeds > 0")))

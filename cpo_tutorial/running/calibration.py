@@ -1,14 +1,18 @@
 """From a model's logits to probabilities that mean what they say, fitted on validation labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, cross_entropy
 
 from cpo_tutorial._support.minimise import minimise
-from cpo_tutorial.data.dataset import Split, group_numbers
+from cpo_tutorial.data.choices import choices_in
+from cpo_tutorial.data.dataset import ConceptData, Split
+from cpo_tutorial.evaluation import answers
+from cpo_tutorial.models import ConceptModel
 
 
 @dataclass(frozen=True)
@@ -58,26 +62,38 @@ class Calibration:
         return probs >= none.scatter_reduce(1, index, probs, "amax").gather(1, index)
 
 
-def fit_calibration(
-    concept_logits: Tensor,
-    class_logits: Tensor,
-    val: Split,
-    choices: list[int],
-    optional: list[bool],
-) -> Calibration:
+def calibration_of(model: ConceptModel, val: Split, columns_from: ConceptData) -> Calibration:
+    """Fit a model's probabilities to the validation labels. Its logits stay as they are.
+
+    Args:
+        columns_from: The data before any noise, which can give a column two words at once.
+    """
+    labels = torch.cat([columns_from.train.concepts, columns_from.val.concepts])
+    choices, optional = choices_in(columns_from.concept_names, labels)
+    concept_logits, class_logits, _ = answers(model, val.inputs)
     slopes, biases = _platt(concept_logits, val.concepts, choices, optional)
-    log_temperature, count = torch.zeros((), requires_grad=True), len(val)
+
+    # As in Platt's method, smoothing keeps a split with no mistake from giving certainty.
+    misfit = partial(cross_entropy, target=val.classes, label_smoothing=1 / (len(val) + 2))
+    temperature = fit_temperature(class_logits, misfit, len(val))
+    chosen = class_logits.argmax(1, keepdim=True)
+    right = (chosen == val.classes[:, None]).float()
+    (slope,), (bias,) = _platt(_log_odds(class_logits / temperature, chosen), right, [0], [True])
+    return Calibration(slopes, biases, choices, optional, temperature, slope, bias)
+
+
+def fit_temperature(logits: Tensor, misfit: Callable[[Tensor], Tensor], labels: int) -> float:
+    """The divisor of the logits with the least ``misfit``, a mean over so many ``labels``.
+
+    A prior that is worth one label holds it near 1.
+    """
+    log_temperature = torch.zeros((), requires_grad=True)
 
     def cost() -> Tensor:
-        scaled = class_logits / log_temperature.exp()
-        misfit = cross_entropy(scaled, val.classes, label_smoothing=1 / (count + 2))
-        return misfit + log_temperature**2 / (2 * count)
+        return misfit(logits / log_temperature.exp()) + log_temperature**2 / (2 * labels)
 
     minimise(cost, [log_temperature], steps=30)
-    temperature, chosen = log_temperature.exp().item(), class_logits.argmax(1, keepdim=True)
-    odds, right = _log_odds(class_logits / temperature, chosen), chosen == val.classes[:, None]
-    (slope,), (bias,) = _platt(odds, right.float(), [0], [True])
-    return Calibration(slopes, biases, choices, optional, temperature, slope, bias)
+    return log_temperature.exp().item()
 
 
 def _platt(
@@ -103,20 +119,6 @@ def _platt(
 def _log_odds(logits: Tensor, chosen: Tensor) -> Tensor:
     others = logits.scatter(1, chosen, -1e4).logsumexp(1, keepdim=True)
     return logits.gather(1, chosen) - others
-
-
-def choices_in(concept_names: Sequence[str], labels: Tensor) -> tuple[list[int], list[bool]]:
-    """A group is one choice if no row of the ``labels`` has two of its concepts."""
-    groups = group_numbers(concept_names)
-    choices = torch.zeros_like(groups)
-    optional: list[bool] = []
-    for group in groups.unique():
-        members = (groups == group).nonzero()[:, 0]
-        exclusive = len(members) > 1 and labels[:, members].nansum(1).max() < 1.001
-        for choice in [members] if exclusive else members.split(1):
-            choices[choice] = len(optional)
-            optional.append(not exclusive or bool((labels[:, choice].sum(1) < 0.999).any()))
-    return choices.tolist(), optional
 
 
 def _softmax(logits: Tensor, choices: list[int], optional: list[bool]) -> Tensor:

@@ -55,9 +55,9 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         defaults["split_by"] = "row"
     if backbone != SMALL_CNN:
         defaults |= WHEN_FINETUNED if given.get("finetune") else WHEN_FROZEN
-    if (
-        given.get("optimizer") == "sgd"
-    ):  # Its decay acts through the gradient, and far more strongly.
+    if "patience" in given:  # It asks for early stopping, which a frozen backbone is spared.
+        defaults.pop("stop_on", None)
+    if given.get("optimizer") == "sgd":  # Its decay acts through the gradient, far more strongly.
         defaults.pop("weight_decay", None)
     if given.get("data") in PACKED:
         # They are components of standardised features. Scaling each would magnify the weakest.

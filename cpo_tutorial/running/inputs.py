@@ -1,9 +1,9 @@
-"""From settings to the tensors that a model trains on: load, and prepare."""
+"""From what a user gives to resolved settings, and to the tensors that a model trains on."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,44 +25,47 @@ from cpo_tutorial.models.backbones import (
 )
 from cpo_tutorial.running.defaults import make_settings, resolved
 from cpo_tutorial.running.settings import LOADER_SETTINGS, Settings
+from cpo_tutorial.storage import version_1
 
 Data = str | Path | pd.DataFrame | ConceptData
 
 
-def settle(
+def resolve(
     data: Data,
     given: dict[str, Any],
     root: str | Path | None = None,
     download: bool = False,
     progress: bool = False,
     kept: dict[str, Any] | None = None,
-) -> tuple[Settings, ConceptData]:
-    """The resolved settings, and the data as the model will see it, before any noise.
+) -> "Source":
+    """Find the data, and give every setting its value. Nothing later changes one.
 
     Args:
         kept: The defaults that a stored run took. They go before today's.
     """
     best_device()  # One that is not there is named before any data are read.
-    loaded = data if isinstance(data, ConceptData) else None
-    table = data if isinstance(data, pd.DataFrame) else None
-    if not loaded:
-        given = given | {"data": data if table is None else "table"}
-    elif late := [name for name in LOADER_SETTINGS if name in given]:
-        raise InputError(
-            f"{late[0]} is an option of a loader, and {loaded.name} is loaded already. "
-            "Give it to the loader or, for a table, edit the table."
-        )
-    settings = make_settings(loaded, **given)
-    kept = {name: value for name, value in (kept or {}).items() if name not in settings.given}
-    if loaded is None:
+    if isinstance(data, ConceptData):
+        if late := [name for name in LOADER_SETTINGS if name in given]:
+            raise InputError(
+                f"{late[0]} is an option of a loader, and {data.name} is loaded already. "
+                "Give it to the loader or, for a table, edit the table."
+            )
+        settings = make_settings(data, **given)
+        kept = _not_given(kept or {}, settings)
+        loaded = version_1.as_drawn(data, kept)
+    else:
+        table = data if isinstance(data, pd.DataFrame) else None
+        settings = make_settings(**given | {"data": data if table is None else "table"})
+        kept = _not_given(kept or {}, settings)
         reading = {name: kept[name] for name in LOADER_SETTINGS if name in kept}
         loaded = load_data(replace(settings, **reading), root, download, table)
-    elif loaded.by_row and kept.get("split_by") == "row":
-        loaded = loaded.by_row()
     if unused := settings.unused_options():
         notice(f"{unused[0]} has no effect, since the loss {settings.loss!r} has no such option.")
-    settings = _keeping(resolved(settings, loaded), kept)
-    return settings, prepare_inputs(loaded, settings, progress)
+    return Source(_keeping(resolved(settings, loaded), kept), loaded, progress)
+
+
+def _not_given(kept: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    return {name: value for name, value in kept.items() if name not in settings.given}
 
 
 def _keeping(today: Settings, kept: dict[str, Any]) -> Settings:
@@ -91,7 +94,9 @@ def load_data(
         check_name("data set", settings.data, [*DATA_SETS, "TABLE.csv"])
         loader = DATA_SETS[settings.data]
         options.pop("split_by", None)  # Its splits are fixed.
-    taken = {*inspect.signature(loader).parameters, *TABLE_OPTIONS * (loader is load_table)}
+    taken = set(inspect.signature(loader).parameters)
+    if loader is load_table:
+        taken.update(TABLE_OPTIONS)
     if unknown := sorted(options.keys() - taken):
         raise InputError(
             f"The data set {settings.data!r} takes no {unknown[0]}. Leave that out, or choose "
@@ -112,7 +117,7 @@ def prepare_inputs(
         raise InputError(f"{data.name} holds {held}. Leave the backbone out, or choose another.")
     if has_features:
         return data
-    size = resolved(settings, data).image_size or 0
+    size = settings.image_size or 0
     output = None if as_pixels else settings.cached_output
 
     def prepare(split: Split) -> Split:
@@ -137,37 +142,18 @@ def prepare_inputs(
 
 @dataclass(eq=False)
 class Source:
-    """A data set that several runs share. Each form of it is made once, when first needed.
-
-    Attributes:
-        table: Where the settings' table was found, if they name one.
-        identity: Changes when an image or a label does, but not when the folder moves.
-    """
+    """A data set that runs may share, with the resolved settings that say how it is seen."""
 
     settings: Settings
-    root: Path | None
-    table: Path | None
-    identity: str = ""
-    download: bool = False
+    loaded: ConceptData
     progress: bool = False
 
     @cached_property
-    def loaded(self) -> ConceptData:
-        data = load_data(self.settings, self.root, self.download, self.table)
-        if self.identity and self.identity != data.identity():
-            raise InputError(f"A worker's copy of {data.name} differs. Give all the same files.")
-        self.identity = data.identity()
-        return data
-
-    @cached_property
     def prepared(self) -> ConceptData:
+        """As a model sees it, before any noise. Features are computed when first needed."""
         return prepare_inputs(self.loaded, self.settings, self.progress)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process is sent only the name, and loads the data once for all its jobs."""
-        return _in_this_process, (self.settings, self.root, self.table, self.identity)
-
-
-@lru_cache(maxsize=4)
-def _in_this_process(*name: Any) -> Source:
-    return Source(*name)
+    @cached_property
+    def identity(self) -> str:
+        """Changes when an image or a label does, but not when the folder moves."""
+        return self.loaded.identity()

@@ -3,18 +3,17 @@
 from dataclasses import replace
 
 import torch
-from safetensors.torch import load, save
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
-from cpo_tutorial._support.files import FORMAT_VERSION, digest, tensor_digest, write_files
+from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial._support.own_code import OWN, code_of
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit.labels import repair, with_labels
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
 from cpo_tutorial.running.settings import Settings, check_noise
-from cpo_tutorial.storage.checkpoints import Checkpoint
+from cpo_tutorial.storage.runs import RunFolder
 
 #: The latest repair. Runs that differ only in their loss or λ come one after another, and share it.
 _LATEST: dict[str, dict[str, Tensor]] = {}
@@ -66,11 +65,8 @@ def add_noise(
     return replace(data, train=noised(data.train, "train"), val=val)
 
 
-def with_noise(
-    data: ConceptData, settings: Settings, checkpoint: Checkpoint | None = None
-) -> ConceptData:
-    """Noise and then repair, as far as the settings ask."""
-    data = add_noise(
+def with_noise(data: ConceptData, settings: Settings) -> ConceptData:
+    return add_noise(
         data,
         settings.noise,
         kind=settings.noise_kind,
@@ -78,23 +74,28 @@ def with_noise(
         validation=settings.noisy_validation,
         on_zeros=settings.noise_on_zeros,
     )
+
+
+def with_repair(
+    data: ConceptData, settings: Settings, folder: RunFolder | None = None
+) -> ConceptData:
+    """With the training and validation labels inferred, if the settings ask for that."""
     if not settings.repair:
         return data
     # On a GPU a repair would not come out the same twice, so it is kept with the run.
-    path = checkpoint and checkpoint.folder / f"repaired-{data.identity()}.safetensors"
-    if path and path.exists():
-        labels = load(path.read_bytes())
-    else:
+    labels = folder.kept_repair(data.identity()) if folder else None
+    if labels is None:
         labels = _repaired(data, settings.audit_backbone, settings.soft_repair)
-        if path:
-            write_files({path: save(labels, {"format_version": str(FORMAT_VERSION)})})
+        if folder:
+            folder.keep_repair(data.identity(), labels)
     return with_labels(data, labels["train"], labels["val"], settings.soft_repair)
 
 
 def _repaired(data: ConceptData, backbone: str, soft: bool) -> dict[str, Tensor]:
     groups = [None if s.groups is None else s.groups.tolist() for s in (data.train, data.val)]
     first = data.train.inputs[:1]  # The same images may be seen at another size or precision.
-    key = digest(data.identity(), groups, tensor_digest(first), backbone, soft)
+    labelled = data.concept_names, data.train.identity(), data.val.identity()
+    key = digest(labelled, groups, tensor_digest(first), backbone, soft)
     if key not in _LATEST:
         mended, _ = repair(data, backbone=backbone, soft=soft, progress=False)
         _LATEST.clear()

@@ -27,19 +27,10 @@ from cpo_tutorial.models import Architecture, Prediction
 from cpo_tutorial.storage.models import as_model
 
 # Pillow also registers formats that lie beside images and are none, such as .h5 and .pdf.
-IMAGES: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".ppm",
-    ".pgm",
+IMAGES = (
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".jp2", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif"),
 )
-IMAGES += (".jfif", ".jpe", ".avif", ".jp2", ".pbm", ".pnm", ".heic", ".heif")
 
 
 class Pictures(ImageFiles):

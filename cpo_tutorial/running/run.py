@@ -1,28 +1,22 @@
-"""One run, from settings to scores: load → add noise → train → predict → measure."""
+"""One run: load → add noise → repair → train → calibrate → score → report."""
 
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from cpo_tutorial._support.devices import best_device, on_device
-from cpo_tutorial._support.errors import notice
-from cpo_tutorial._support.files import claimed
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.evaluation import calibrate, evaluate
 from cpo_tutorial.models import ConceptModel, build_model
-from cpo_tutorial.running.inputs import Data, settle
-from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.calibration import calibration_of
+from cpo_tutorial.running.evaluate import evaluate
+from cpo_tutorial.running.fit import Watch, fit
+from cpo_tutorial.running.inputs import Data, Source, resolve
+from cpo_tutorial.running.labels import with_noise, with_repair
+from cpo_tutorial.running.probes import probe
+from cpo_tutorial.running.result import Run, read_run, run_files
 from cpo_tutorial.running.settings import Settings
-from cpo_tutorial.storage.checkpoints import Checkpoint
-from cpo_tutorial.storage.runs import (
-    Run,
-    check_unused,
-    is_finished,
-    kept_defaults,
-    read_run,
-    write_run,
-)
-from cpo_tutorial.training.loop import Stage, history, train_stages
+from cpo_tutorial.storage.runs import RunFolder
 
 
 def run(
@@ -31,6 +25,7 @@ def run(
     root: str | Path | None = None,
     download: bool = False,
     out: str | Path | None = None,
+    overwrite: bool = False,
     checkpoint_minutes: float = 0.0,
     progress: bool = True,
     **settings: Any,
@@ -43,6 +38,7 @@ def run(
         download: Whether to fetch it if it is not there.
         out: A folder for a checkpoint after each epoch, and then for the result. Given the
             same settings and folder again, a stopped run resumes, and a finished one is read.
+        overwrite: Whether to start afresh, and replace the run that ``out`` holds.
         checkpoint_minutes: The least time between two checkpoints, for a slow drive. With
             it, the last checkpoint is kept, since the result may not have reached the drive.
         progress: Whether to show progress bars.
@@ -55,72 +51,71 @@ def run(
         >>> result, len(result.history)
         (Run(cbm with bce on birds), 2)
     """
-    checkpoint = None if out is None else Checkpoint(out, checkpoint_minutes)
-    kept = kept_defaults(checkpoint) if checkpoint else None
-    chosen, prepared = settle(data, settings, root, download, progress, kept)
-    if not checkpoint:
-        return calibrated_run(prepared, chosen, None, progress)
-    if is_finished(checkpoint):
-        result = read_run(checkpoint.folder, with_noise(prepared, chosen, checkpoint), chosen)
-        notice(f"This run had finished. It is read from {checkpoint.folder}.")
-        return result
-    return kept_run(prepared, chosen, checkpoint, progress)
+    folder = None if out is None else RunFolder(out, checkpoint_minutes, overwrite=overwrite)
+    kept = folder.kept_defaults() if folder else {}
+    source = resolve(data, settings, root, download, progress, kept)
+    with folder.claimed() if folder else nullcontext():
+        return pipeline(source, source.settings, folder, progress=progress)
 
 
-def kept_run(
-    prepared: ConceptData,
+def pipeline(
+    source: Source,
     settings: Settings,
-    checkpoint: Checkpoint,
-    progress: bool,
-    overwrite: bool = False,
+    folder: RunFolder | None = None,
+    *,
+    score_on: str = "test",
+    watch: Watch | None = None,
+    progress: bool = False,
 ) -> Run:
-    """Train with a checkpoint, and then put the result in its place."""
-    with claimed(checkpoint.folder):
-        if overwrite:
-            checkpoint.path.unlink(missing_ok=True)
-        elif not checkpoint.path.exists():
-            check_unused(checkpoint.folder)
-        result = calibrated_run(prepared, settings, checkpoint, progress)
-        write_run(result, checkpoint.folder)
-        if not checkpoint.minutes:
-            checkpoint.path.unlink(missing_ok=True)
-    return result
+    """The path of every run, be it ``run``'s, a sweep's, a comparison's or the benchmark's.
 
-
-def calibrated_run(
-    prepared: ConceptData, settings: Settings, checkpoint: Checkpoint | None, progress: bool
-) -> Run:
-    result = scored_run(prepared, settings, checkpoint, progress)
-    calibrate(result.model, result.data, prepared)
-    return result
-
-
-def scored_run(
-    prepared: ConceptData, settings: Settings, checkpoint: Checkpoint | None, progress: bool
-) -> Run:
+    Args:
+        score_on: ``"val"`` for a try in tuning, which must not read the test split.
+    """
+    # Load the images or features, as the model will see them.
+    clean = source.prepared
     start = time.perf_counter()
-    data = with_noise(prepared, settings, checkpoint)
-    stages = train(data, settings, checkpoint, progress)
-    model, epochs = stages[-1].model, history(stages)
+
+    # Add noise, and repair. Neither touches the test split.
+    noisy = with_noise(clean, settings)
+    data = with_repair(noisy, settings, folder)
+
+    probed = probe(settings.architecture(data), settings.loss, data.train)
+    if folder and folder.is_finished:
+        return read_run(folder.path, data, settings, probed)
+
+    # Train.
+    model = new_model(data, settings)
+    history = fit(
+        model,
+        data,
+        settings,
+        seed=settings.seed,
+        checkpoint=folder.path if folder else None,
+        checkpoint_minutes=folder.checkpoint.minutes if folder else 0,
+        watch=watch,
+        calibrate=False,  # fit does not know the labels from before the noise.
+        progress=progress,
+    )
+
+    # Calibrate.
+    model.calibration = calibration_of(model, data.val, columns_from=clean)
+
+    # Score.
     metrics = {
-        **evaluate(model, data.test, precision=settings.precision),
-        "val_score": stages[-1].best["val_score"],
-        "epochs_run": len(epochs),
+        **evaluate(model, data.splits[score_on], precision=settings.precision),
+        "val_score": float(history["val_score"][history["best"]].iloc[-1]),
+        "epochs_run": len(history),
         "seconds": round(time.perf_counter() - start, 2),
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "label_source": data.label_source,
     }
-    return Run(settings, data, model, epochs, metrics)
 
-
-def train(
-    data: ConceptData,
-    settings: Settings,
-    checkpoint: Checkpoint | None = None,
-    progress: bool = False,
-) -> list[Stage]:
-    model = new_model(data, settings)
-    return train_stages(model, data, settings, settings.seed, checkpoint, progress)
+    # Report. Without a folder, the report is made when it is first shown.
+    result = Run(settings, data, model, history, metrics, _probe=probed)
+    if folder and folder.keeps_result:
+        folder.write_result(run_files(result))
+    return result
 
 
 def new_model(data: ConceptData, settings: Settings) -> ConceptModel:

@@ -125,8 +125,8 @@ class Settings(TableOptions, ModelOptions, Recipe):
             **{each.name: getattr(self, each.name) for each in fields(ModelOptions)},
         )
 
-    def identity(self, data_identity: str) -> RunIdentity:
-        return RunIdentity(self.as_dict() | {DATA: data_identity}, self)
+    def identity(self, data_identity: str, probed: Values) -> RunIdentity:
+        return RunIdentity(self.as_dict() | {DATA: data_identity} | probed, self)
 
     def as_dict(self) -> Values:
         return {name: getattr(self, name) for name in SETTINGS}

@@ -9,10 +9,9 @@ from typing import Any
 
 from cpo_tutorial._support.randomness import seeded
 from cpo_tutorial.evaluation import BATCH
-from cpo_tutorial.running.inputs import Data, settle
+from cpo_tutorial.running.fit import new_stage
+from cpo_tutorial.running.inputs import Data, resolve
 from cpo_tutorial.running.run import new_model
-from cpo_tutorial.training.loop import Stage
-from cpo_tutorial.training.objective import Objective
 
 WARM_UP_STEPS, TIMED_STEPS = 3, 8
 
@@ -48,9 +47,10 @@ def estimate_time(
 
     It fills the caches first, so that work is neither counted nor done again.
     """
-    chosen, prepared = settle(data, settings, root, download, progress)
+    source = resolve(data, settings, root, download, progress)
+    chosen, prepared = source.settings, source.prepared
     model, train = new_model(prepared, chosen), prepared.train
-    stage = Stage(Objective(model.stages[0], model, chosen, prepared, None), chosen.seed)
+    stage = new_stage(model.stages[0], model, prepared, chosen, chosen.seed)
     endless = chain.from_iterable(stage.batches(train) for _ in repeat(0))
     sample = prepared.val.take(slice(2 * BATCH))
     with seeded(chosen.seed, "dropout"):

@@ -5,9 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -18,12 +17,8 @@ from cpo_tutorial._support import files
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.fields import NotNegative, typed
 from cpo_tutorial._support.randomness import global_generators
-from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.models import description
-from cpo_tutorial.storage.settings import DATA, RunIdentity
-
-if TYPE_CHECKING:
-    from cpo_tutorial.training.loop import Stage
+from cpo_tutorial.storage.settings import RunIdentity
+from cpo_tutorial.training.loop import Stage
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -39,11 +34,11 @@ class Checkpoint:
     def is_due(self) -> bool:
         return time.monotonic() - self.written >= 60 * self.minutes
 
-    def write(self, stage: "Stage") -> None:
+    def write(self, stage: Stage) -> None:
         optimiser = stage.optimiser
         parts = {
             "weights": stage.model.state_dict(),
-            "best": stage.best_weights if stage.best_epoch < len(stage.rows) else {},
+            "best": stage.kept_weights if stage.kept_epoch < len(stage.rows) else {},
             "random": {name: each.get_state() for name, each in _generators(stage).items()},
         }
         for name, weight in optimiser.weights.items():
@@ -53,10 +48,9 @@ class Checkpoint:
             for part, values in parts.items()
             for name, value in values.items()
         }
-        earlier = [
-            row for each in self.stages[: self.stages.index(stage)] for row in each.history()
-        ]
-        notes = {"earlier": earlier, "rows": stage.rows, "best_epoch": stage.best_epoch}
+        finished = self.stages[: self.stages.index(stage)]
+        earlier = [row for each in finished for row in each.history()]
+        notes = {"earlier": earlier, "rows": stage.rows, "best_epoch": stage.kept_epoch}
         notes |= {"rate": optimiser.rate, "scaler": optimiser.scaler.state_dict()}
         header = {"format_version": files.FORMAT_VERSION, "run": self.run.values, "notes": notes}
         content = save(flat, {name: json.dumps(value) for name, value in header.items()})
@@ -69,9 +63,9 @@ class Checkpoint:
             ) from error
         self.written = time.monotonic()
 
-    def resume(self, stages: list["Stage"], data: ConceptData) -> list["Stage"]:
+    def resume(self, stages: list[Stage], run: RunIdentity) -> list[Stage]:
         """The stages that are left, the first as it was. Another run's file is refused."""
-        self.stages, self.run = stages, _identity(stages, data)
+        self.stages, self.run = stages, run
         header = self.header()
         if header and (changes := self.run.differences(header["run"])):
             raise InputError(
@@ -81,14 +75,15 @@ class Checkpoint:
         files.remove_scratch(self.path)
         if not header:
             return stages
-        done = 0
+        finished = 0
         for row in header["notes"]["earlier"]:
-            done += row["epoch"] == 1
-            stages[done - 1].rows.append(row)
-            stages[done - 1].best_epoch += row["epoch"] * row["best"]
-        self._restore(stage := stages[done], header["notes"])
+            if row["epoch"] == 1:
+                finished += 1
+            stages[finished - 1].rows.append(row)
+        stage = stages[finished]
+        self._restore(stage, header["notes"])
         notice(f"Resuming from the checkpoint, after epoch {len(stage.rows)} ({stage.name}).")
-        return stages[done:]
+        return stages[finished:]
 
     def header(self) -> dict[str, Any]:
         """The ``run`` that wrote the file, and its ``notes``. Empty if there is no file."""
@@ -99,15 +94,20 @@ class Checkpoint:
         files.check_version(header.get("format_version"), self.path)
         return header
 
-    def _restore(self, stage: "Stage", notes: dict[str, Any]) -> None:
+    def tensors(self) -> dict[str, dict[str, Tensor]]:
+        """By part, such as the latest ``"weights"``, and then by name."""
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         with self._opened() as file:
             for key in file.keys():  # noqa: SIM118
                 part, _, name = key.rpartition("/")
                 parts[part][name] = file.get_tensor(key).clone()
+        return parts
+
+    def _restore(self, stage: Stage, notes: dict[str, Any]) -> None:
+        parts = self.tensors()
         stage.model.load_state_dict(parts["weights"])
-        stage.best_weights = parts["best"] or parts["weights"]
-        stage.rows, stage.best_epoch = notes["rows"], notes["best_epoch"]
+        stage.kept_weights = parts["best"] or parts["weights"]
+        stage.rows = notes["rows"]
         for name, generator in _generators(stage).items():
             if name in parts["random"]:  # The run may have begun on another kind of device.
                 generator.set_state(parts["random"][name])
@@ -134,17 +134,5 @@ class Checkpoint:
             ) from error
 
 
-def _identity(stages: list["Stage"], data: ConceptData) -> RunIdentity:
-    first, prior = stages[0], stages[0].objective.prior
-    values = asdict(first.recipe) | description(first.model)
-    values |= {"seed": first.seed, "stages": [stage.name for stage in stages]}
-    values["prior"] = prior and files.tensor_digest(*prior.state_dict().values())
-    values[DATA] = files.digest(data.train.identity(), data.val.identity())
-    run = RunIdentity(values, first.recipe)
-    if isinstance(data.train.images, Tensor):  # Only files are cropped.
-        run.ignored.add("centre_crop")
-    return run
-
-
-def _generators(stage: "Stage") -> dict[str, torch.Generator]:
+def _generators(stage: Stage) -> dict[str, torch.Generator]:
     return stage.random | global_generators(stage.model.device)

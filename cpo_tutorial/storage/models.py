@@ -16,7 +16,8 @@ from cpo_tutorial.models import Architecture, ConceptModel
 from cpo_tutorial.models.backbones import backbone_name
 from cpo_tutorial.models.base import ModelOptions
 from cpo_tutorial.running.calibration import Calibration
-from cpo_tutorial.storage.settings import ABSENT
+from cpo_tutorial.storage import version_1
+from cpo_tutorial.storage.settings import ABSENT, Values
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
@@ -31,6 +32,15 @@ def save_model(model: ConceptModel, folder: str | Path, *, overwrite: bool = Fal
     write_files({folder / name: content for name, content in model_files(model).items()})
 
 
+def description(model: ConceptModel) -> dict[str, Any]:
+    """The architecture as files hold it. It names the model's real class, however it was built."""
+    named: Any = model.architecture.model
+    is_true = getattr(named, "code", None) is type(model)
+    return asdict(model.architecture) | {
+        "model": named if is_true else models.model_name(type(model))
+    }
+
+
 def model_files(model: ConceptModel) -> dict[str, bytes]:
     weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
     fitted = {
@@ -38,7 +48,7 @@ def model_files(model: ConceptModel) -> dict[str, bytes]:
         "split_by": model.split_by,
     }
     seen = {"trained_on": " ".join(sorted(model.trained_on))}
-    return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(models.description(model) | fitted)}
+    return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(description(model) | fitted)}
 
 
 def load_model(
@@ -56,20 +66,14 @@ def load_model(
     stored = {each.name: ABSENT[each.name] for each in fields(ModelOptions)}
     stored |= read_json(folder / DESCRIPTION)
     if backbone is not None:
-        was, stored["backbone"] = str(stored.get("backbone")), backbone_name(backbone)
-        if not was.startswith(OWN):
-            raise InputError(f"The model in {folder} has the backbone {was}. Leave yours out.")
-        if stored.get("feature_width") and was != stored["backbone"]:
-            notice("This backbone's layers or weights are not those that the model trained on.")
+        stored["backbone"] = _same_backbone(stored, backbone, folder)
     if model is not None:
         stored["model"] = _same_class(str(stored.get("model")), model)
     try:
         for names in ("concept_names", "class_names"):
             stored[names] = tuple(stored[names])
-        fitted, split_by = (
-            stored.pop("calibration", None),
-            stored.pop("split_by", ABSENT["split_by"]),
-        )
+        fitted = stored.pop("calibration", None)
+        split_by = stored.pop("split_by", ABSENT["split_by"])
         loaded = models.build_model(Architecture(**stored), pretrained=False)
         loaded.split_by = split_by
         loaded.calibration = fitted and Calibration(**fitted)
@@ -77,23 +81,33 @@ def load_model(
         with safe_open(folder / WEIGHTS, "pt") as file:
             loaded.trained_on = frozenset((file.metadata() or {}).get("trained_on", "").split())
     except (KeyError, TypeError, OSError, RuntimeError, SafetensorError) as error:
+        otherwise = " Or your class has other layers than it had." if model else ""
         raise InputError(
             f"The model in {folder} is incomplete or damaged ({str(error).splitlines()[0]}). "
-            f"Restore both {DESCRIPTION} and {WEIGHTS} from a copy."
-            + " Or your class has other layers than it had."
-            * (model is not None)
+            f"Restore both {DESCRIPTION} and {WEIGHTS} from a copy.{otherwise}"
         ) from error
     return loaded.eval()
 
 
+def _same_backbone(stored: Values, given: nn.Module, folder: Path) -> str:
+    was, name = str(stored.get("backbone")), backbone_name(given)
+    if not was.startswith(OWN):
+        raise InputError(f"The model in {folder} has the backbone {was}. Leave yours out.")
+    if stored.get("feature_width") and title_of(was) != title_of(name):
+        notice("This backbone's layers or weights are not those that the model trained on.")
+    elif title_of(was) == title_of(name) and was != name:
+        notice("The backbone's code may have changed since the model was trained.")
+    return name
+
+
 def _same_class(stored: str, given: type[ConceptModel]) -> str:
-    name, was = models.model_name(given), title_of(stored) if stored.startswith(OWN) else stored
-    # Version 1 saved a subclass under the name of one of ours.
-    if not (
-        issubclass(given, models.MODELS[was]) if stored in models.MODELS else given.__name__ == was
-    ):
+    name = models.model_name(given)
+    if version_1.may_be_saved_as(stored, given):
+        return name
+    was = title_of(stored) if stored.startswith(OWN) else stored
+    if given.__name__ != was:
         raise InputError(f"This model was saved as a {was}, not a {given.__name__}. Give that.")
-    if stored not in (name, *models.MODELS):
+    if stored != name:
         notice(f"The code of {was} may have changed since the model was trained.")
     return name
 

@@ -1,26 +1,18 @@
-"""A finished run, and the folder that holds it."""
+"""A run's folder: its checkpoint while it trains, and then its result."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from html import escape
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
+from safetensors.torch import load, save
+from torch import Tensor
 
-from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial._support.errors import InputError
-from cpo_tutorial._support.files import as_json, as_path, claimed, read_json, write_files
-from cpo_tutorial._support.own_code import Own
-from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.data.tables.text import inert_table
-from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.reports.run import Report
-from cpo_tutorial.running.provenance import provenance
-from cpo_tutorial.running.settings import Settings
+from cpo_tutorial._support.files import FORMAT_VERSION, claimed, read_json, write_files
+from cpo_tutorial.storage import version_1
 from cpo_tutorial.storage.checkpoints import Checkpoint
-from cpo_tutorial.storage.models import DESCRIPTION, WEIGHTS, load_model, model_files
-from cpo_tutorial.storage.settings import ABSENT, DATA, Values, defaults_taken
+from cpo_tutorial.storage.models import DESCRIPTION, WEIGHTS
+from cpo_tutorial.storage.settings import ABSENT, Values
 
 METRICS, SETTINGS, HISTORY = "metrics.json", "settings.json", "history.csv"
 REPORT, SPLITS = "report.html", "splits.csv"
@@ -28,116 +20,108 @@ REPORT, SPLITS = "report.html", "splits.csv"
 RESULT = METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS
 
 
-@dataclass(frozen=True, repr=False)
-class Run:
-    """A trained model, with all that went into it. A notebook shows it as its report.
+class RunFolder:
+    """Where one run is kept.
 
-    Attributes:
-        settings: Every setting, given or not.
-        model: As it was at the epoch that was kept. Its ``architecture`` has the names of the
-            concepts and classes.
-        data: As the model saw it, so with noise, and as features if the backbone is frozen.
-        history: A row for each epoch.
-        metrics: The scores on the test split, and ``val_score``.
+    Args:
+        overwrite: Whether to start afresh. An earlier result stays until the new one is whole.
+        keeps_result: A sweep's does not, since the sweep keeps only a row of scores.
     """
 
-    settings: Settings
-    data: ConceptData
-    model: ConceptModel
-    history: pd.DataFrame
-    metrics: dict[str, Any]
+    def __init__(
+        self,
+        path: str | Path,
+        checkpoint_minutes: float = 0.0,
+        *,
+        overwrite: bool = False,
+        keeps_result: bool = True,
+    ) -> None:
+        self.checkpoint = Checkpoint(path, checkpoint_minutes)
+        self.path = self.checkpoint.folder
+        self.overwrite, self.keeps_result = overwrite, keeps_result
+        self._repair: dict[Path, bytes] = {}
 
-    def __repr__(self) -> str:
-        return f"Run({self.settings.model} with {self.settings.loss} on {self.data.name})"
+    @property
+    def is_finished(self) -> bool:
+        """A drive that uploads in the background may have kept only some of the result's files."""
+        there = self._there(RESULT)
+        is_whole = len(there) == len(RESULT)
+        has_ended = METRICS in there and not self.checkpoint.path.exists()
+        return not self.overwrite and (is_whole or has_ended)
 
-    def _repr_html_(self) -> str:
-        page = escape(self.report.page(self.settings).decode())
-        look = "width:100%;height:42em;border:1px solid #8886;background:Canvas"
-        return f'<iframe title="The run\'s report" sandbox style="{look}" srcdoc="{page}"></iframe>'
+    @property
+    def is_stopped(self) -> bool:
+        return not self.overwrite and self.checkpoint.path.exists() and not self.is_finished
 
-    @cached_property
-    def report(self) -> Report:
-        return Report(self.model, self.data, self.history, self.settings.repair)
+    def kept_defaults(self) -> Values:
+        """Those that the folder's finished or stopped run took, if it holds one."""
+        if self.is_finished:
+            return defaults_taken(stored_run(self.path)[0])
+        if not self.is_stopped:
+            return {}
+        stored = self.checkpoint.header()["run"]
+        if stored["backbone"] == "features":  # The size is then the model's, and means nothing.
+            stored["image_size"] = None
+        return defaults_taken(stored if "given" in stored else version_1.stopped_settings(stored))
 
-    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Write the model, its settings, history, metrics and report into ``folder``."""
-        with claimed(folder := as_path(folder)):
-            if not overwrite:
-                check_unused(folder, "overwrite=True")
-            write_run(self, folder)
+    def check_unused(self, how_to_replace: str = "") -> None:
+        if found := self._there((*RESULT, REPORT, SPLITS)):
+            otherwise = f", or replace it with {how_to_replace}" if how_to_replace else ""
+            raise InputError(
+                f"{self.path} already holds a result ({found[0]}). "
+                f"Choose another folder{otherwise}."
+            )
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs out while one trains. A finished run is only read, and needs no claim."""
+        if self.is_finished:
+            yield
+            return
+        with claimed(self.path):
+            if self.overwrite:
+                self.checkpoint.path.unlink(missing_ok=True)
+            elif not self.is_stopped:
+                self.check_unused()
+            yield
 
-def write_run(run: Run, folder: Path) -> None:
-    origin = {"data_identity": run.data.identity(), "given": run.settings.given} | provenance()
-    files = model_files(run.model) | {
-        SETTINGS: as_json(run.settings.as_dict()),
-        HISTORY: run.history.to_csv(index=False).encode(),
-        SPLITS: _splits(run.data).encode("utf-8-sig", "replace"),
-        REPORT: run.report.page(run.settings),
-        METRICS: as_json(origin | run.metrics),
-    }
-    write_files({folder / name: content for name, content in files.items()})
+    def kept_repair(self, data_identity: str) -> dict[str, Tensor] | None:
+        """The repaired labels of the run that is being resumed or read, and never another's."""
+        path = self._repair_path(data_identity)
+        if (self.is_stopped or self.is_finished) and path.exists():
+            return load(path.read_bytes())
+        return None
 
+    def keep_repair(self, data_identity: str, labels: dict[str, Tensor]) -> None:
+        """If another run's files are here, the labels wait, and are written with the result."""
+        content = save(labels, {"format_version": str(FORMAT_VERSION)})
+        self._repair = {self._repair_path(data_identity): content}
+        if not self._there(RESULT) and not self.is_stopped:
+            write_files(self._repair)
 
-def _splits(data: ConceptData) -> str:
-    """Each image by its name in the table, or its path, or else its number within its split."""
-    rows = [
-        (image if isinstance(image, int) else str(image), name)
-        for name, split in data.splits.items()
-        for image in (
-            getattr(split.images, "paths", range(len(split)))
-            if split.ids is None
-            else split.ids.tolist()
-        )
-    ]
-    return inert_table(pd.DataFrame(rows, columns=["image", "split"])).to_csv(index=False)
+    def write_result(self, files: dict[str, bytes]) -> None:
+        """Put a result in the place of the checkpoint, and of any earlier result."""
+        write_files(self._repair | {self.path / name: content for name, content in files.items()})
+        if not self.checkpoint.minutes:
+            self.checkpoint.path.unlink(missing_ok=True)
 
+    def _repair_path(self, data_identity: str) -> Path:
+        return self.path / f"repaired-{data_identity}.safetensors"
 
-def read_run(folder: Path, data: ConceptData, settings: Settings) -> Run:
-    """The run in ``folder``, which must have been made of this data and these settings."""
-    stored, metrics = stored_run(folder)
-    stored[DATA] = metrics.get("data_identity")
-    if changes := settings.identity(data.identity()).differences(stored):
-        raise InputError(
-            f"{folder} already holds a result, of another run ({changes}). Choose another folder."
-        )
-    parts = {name: getattr(settings, name) for name in ("backbone", "model")}
-    own = {name: part.code for name, part in parts.items() if isinstance(part, Own)}
-    model = on_device(load_model(folder, **own), best_device())
-    return Run(settings, data, model, pd.read_csv(folder / HISTORY), metrics)
+    def _there(self, names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if (self.path / name).exists()]
 
 
 def stored_run(folder: Path) -> tuple[Values, Values]:
-    """A finished run's resolved settings, and its metrics."""
+    """A finished run's resolved settings, with the names of those ``given``, and its metrics."""
     settings, metrics = ABSENT | read_json(folder / SETTINGS), read_json(folder / METRICS)
-    if "given" in metrics:
-        return settings | {"given": metrics.pop("given")}, metrics
-    settings["given"] = [*settings.keys() - defaults_taken(settings)]
-    if settings["backbone"] != "features":  # Version 1 kept the resolved size with the model.
-        settings["image_size"] = read_json(folder / DESCRIPTION)["image_size"]
-    return settings, metrics
+    if "given" not in metrics:
+        return version_1.finished_settings(settings, read_json(folder / DESCRIPTION)), metrics
+    return settings | {"given": metrics.pop("given")}, metrics
 
 
-def kept_defaults(checkpoint: Checkpoint) -> Values:
-    """Those that the folder's finished or stopped run took, if it holds one."""
-    if is_finished(checkpoint):
-        return defaults_taken(stored_run(checkpoint.folder)[0])
-    if not (stored := checkpoint.header().get("run")):
-        return {}
-    size = None if stored["backbone"] == "features" else stored["image_size"]
-    kept = defaults_taken(stored | {"image_size": None})
-    return kept | {"image_size": size} if "image_size" in kept else kept
-
-
-def is_finished(checkpoint: Checkpoint) -> bool:
-    """A drive that uploads in the background may have kept only some of the result's files."""
-    there = {name for name in RESULT if (checkpoint.folder / name).exists()}
-    return there == {*RESULT} or (METRICS in there and not checkpoint.path.exists())
-
-
-def check_unused(folder: Path, how_to_replace: str = "") -> None:
-    if found := [name for name in (*RESULT, REPORT, SPLITS) if (folder / name).exists()]:
-        otherwise = f", or replace it with {how_to_replace}" if how_to_replace else ""
-        raise InputError(
-            f"{folder} already holds a result ({found[0]}). Choose another folder{otherwise}."
-        )
+def defaults_taken(stored: Values) -> Values:
+    """The settings that a stored run was not given, as it resolved them."""
+    stored = ABSENT | stored
+    given = stored["given"] if "given" in stored else version_1.given(stored)
+    return {name: stored[name] for name in ABSENT if name not in given}

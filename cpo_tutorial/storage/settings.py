@@ -1,11 +1,17 @@
 """What stored settings mean, and when two runs are the same. No live default is read here."""
 
 import json
+import math
 from dataclasses import fields
 from typing import Any
 
+from cpo_tutorial._support.own_code import OWN, title_of
+
 Values = dict[str, Any]
-DATA = "images or labels"
+#: Beside its settings, a run is known by a hash of its data, and by a probe of any own code.
+DATA, PROBE = "images or labels", "results from your own code"
+#: Processors round a probe's numbers differently, by well under this share.
+PROBE_TOLERANCE = 1e-4
 
 #: What a setting meant in a file that lacks it. A new setting adds the value that gives the
 #: behaviour from before it existed. No entry may change: a sweep's runs are named by them.
@@ -28,31 +34,11 @@ ABSENT: Values = {
     "feature_dropout": 0.0, "class_rate_factor": 1.0, "keep_classifier": True,
     "split_by": "row", "group_column": None, "zero_means": "no", "soft_repair": False,
 }
-_FROZEN_IN_VERSION_1 = {
-    "concept_weight": 10.0, "optimizer": "sgd", "learning_rate": 0.1, "schedule": "plateau",
-    "batch_size": 128, "epochs": 200,
-}
-_FINETUNED_IN_VERSION_1 = {
-    "learning_rate": 0.01, "backbone_rate_factor": 0.1, "batch_size": 32, "epochs": 30,
-    "augment": True,
-}
 # fmt: on
 
 
-def defaults_taken(stored: Values) -> Values:
-    """The settings that a stored run was not given, as it resolved them."""
-    stored = ABSENT | stored
-    if "given" in stored:
-        return {name: stored[name] for name in ABSENT if name not in stored["given"]}
-    # Version 1 did not say, so we go by what its defaults were.
-    usual = ABSENT | {"backbone": "resnet18.a1_in1k"}
-    if stored["backbone"] != "cnn":
-        usual |= _FINETUNED_IN_VERSION_1 if stored["finetune"] else _FROZEN_IN_VERSION_1
-    return {name: value for name, value in usual.items() if stored[name] == value}
-
-
 class RunIdentity:
-    """Two runs are the same if their resolved settings and their data are."""
+    """Two runs are the same if their resolved settings, their data and their own code are."""
 
     def __init__(self, values: Values, settings: Any) -> None:
         self.values = ABSENT | json.loads(json.dumps(values))
@@ -62,11 +48,36 @@ class RunIdentity:
     def essence(self) -> Values:
         """The values that say something, which stay the same when a setting is added."""
         kept = {name: value for name, value in self.values.items() if name not in self.ignored}
+        if PROBE in kept:
+            kept[PROBE] = [f"{number:.4e}" for number in kept[PROBE]]
         return {name: v for name, v in kept.items() if name not in ABSENT or v != ABSENT[name]}
 
     def differences(self, stored: Values) -> str:
         """How a stored run differs from this one, in words. Empty if it is the same."""
-        ours, theirs = self.values, ABSENT | stored
-        changed = [n for n in ours | theirs if ours.get(n) != theirs.get(n)]
-        said = {name: repr(theirs.get(name)) for name in changed if name not in self.ignored}
-        return ", ".join(f"{n} was {v}" if len(v) < 20 else f"other {n}" for n, v in said.items())
+        ours, theirs = dict(self.values), ABSENT | stored
+        if PROBE not in theirs:  # Its hashes of own code may be of an earlier kind.
+            ours, theirs = _without_hashes(ours), _without_hashes(theirs)
+        our_probe, their_probe = ours.pop(PROBE, []), theirs.pop(PROBE, None)
+        said = []
+        for name in ours | theirs:
+            if name not in self.ignored and ours.get(name) != theirs.get(name):
+                was = repr(theirs.get(name))
+                said.append(f"{name} was {was}" if len(was) < 20 else f"other {name}")
+        if not said and their_probe is not None and not _agree(our_probe, their_probe):
+            said.append(f"other {PROBE}")
+        return ", ".join(said)
+
+    def cannot_vouch_for(self, stored: Values) -> bool:
+        """Whether the stored run has own code, and no probe to tell if that was edited since."""
+        return PROBE in self.values and PROBE not in stored
+
+
+def _without_hashes(values: Values) -> Values:
+    own = {name: value for name, value in values.items() if str(value).startswith(OWN)}
+    return values | {name: OWN + title_of(value) for name, value in own.items()}
+
+
+def _agree(ours: list[float], theirs: list[float]) -> bool:
+    return len(ours) == len(theirs) and all(
+        math.isclose(a, b, rel_tol=PROBE_TOLERANCE) for a, b in zip(ours, theirs, strict=True)
+    )

@@ -1,1 +1,1 @@
-"""Training: its settings, what it minimises, the one loop, and how it is resumed."""
+"""Training: its settings, what it minimises, the optimiser and the one loop."""

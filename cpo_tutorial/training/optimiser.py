@@ -1,8 +1,6 @@
 """The optimiser with its loss scaler, and the learning rate's schedule."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -53,28 +51,12 @@ class Optimiser:
         for weight in self.weights.values():
             weight.grad = None
 
-    @contextmanager
-    def uphill(
-        self, loss: Callable[[], Tensor], random: Iterable[torch.Generator]
-    ) -> Iterator[None]:
-        """With ``sharpness``, the weights inside the block are that far up the loss's gradient."""
-        if not self.recipe.sharpness:
-            yield
-            return
-        draws = [(generator, generator.get_state()) for generator in random]
-        self.zero_grad()
-        self.scaler.scale(loss()).backward()
-        for generator, state in draws:  # Both passes must see the same RandInt and draws.
-            generator.set_state(state)
-        moved = [
-            (w.data, w.data.clone(), w.grad) for w in self.weights.values() if w.grad is not None
-        ]
-        length = torch.stack([gradient.norm() for *_, gradient in moved]).norm()
-        for weight, _, gradient in moved:
-            weight += (self.recipe.sharpness * gradient / length).nan_to_num(0, 0, 0)
-        yield
-        for weight, before, _ in moved:
-            weight.copy_(before)
+    def backward(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+
+    def step(self) -> None:
+        self.scaler.step(self.inner)
+        self.scaler.update()
 
     def end_epoch(self, losses: list[float], best_epoch: int) -> None:
         """``losses`` are those of the training split, one for each epoch so far."""
@@ -103,10 +85,8 @@ def _after_plateaus(rate: float, losses: list[float]) -> float:
 
 
 def _check_scaler(device: torch.device) -> None:
-    weight, scaler = (
-        torch.ones((), device=device, requires_grad=True),
-        torch.GradScaler(device.type),
-    )
+    weight = torch.ones((), device=device, requires_grad=True)
+    scaler = torch.GradScaler(device.type)
     try:
         scaler.scale(2 * weight).backward()
         scaler.step(torch.optim.SGD([weight]))

@@ -76,7 +76,9 @@ def tables(found: pd.DataFrame) -> dict[str, dict[str, list[Cell]]]:
         return Cell(f"{row[score]:.3f}", reach, row[f"{score}_leads"])
 
     def name(row: pd.Series) -> str:
-        return row["method"] + f" (seeds: {row['seeds']})" * (row["seeds"] not in (0, 5))
+        if row["seeds"] in (0, 5):
+            return row["method"]
+        return f"{row['method']} (seeds: {row['seeds']})"
 
     return {
         str(track): {name(row): [cell(row, s) for s in HEADS] for _, row in rows.iterrows()}
@@ -91,7 +93,7 @@ def leaderboard(best: pd.DataFrame, track: str) -> Html:
 
     def marked(cell: Cell) -> str:
         mean = f"<b>{cell.mean}</b>" if cell.leads else cell.mean
-        return mean + f" <small>±\u00a0{cell.reach}</small>" * bool(cell.reach)
+        return f"{mean} <small>±\u00a0{cell.reach}</small>" if cell.reach else mean
 
     shown = cells.map(marked).rename(index=escape).reset_index()
     html = shown.to_html(index=False, border=0, classes="cpo-table cpo-board", escape=False)

@@ -8,7 +8,7 @@ from torchvision.ops import sigmoid_focal_loss
 from cpo_tutorial import InputError, Recipe, Split, losses, run
 from cpo_tutorial.experiments.measures.memorisation import memorisation_history
 from cpo_tutorial.losses import focal_loss, forward_corrected_loss, gce_loss, smoothed_loss
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.running.run import new_model
 from cpo_tutorial.training.objective import Objective, class_prior_logits, imbalance_weights
 
@@ -58,7 +58,8 @@ def test_counts_leave_out_unknown_labels():
 
 def test_imbalance_weights_multiply_each_concepts_whole_term(few_birds):
     given = {"loss": "bce", "imbalance_weights": True, "concept_weight": 1}
-    settings, data = settle(few_birds, given)
+    source = resolve(few_birds, given)
+    settings, data = source.settings, source.prepared
     objective = Objective("joint", new_model(data, settings).cpu(), settings, data, None)
     labels = data.train.concepts
     logits, weights = torch.linspace(-2, 2, labels.numel()).view_as(labels), 1 / labels.mean(0) - 1
@@ -75,12 +76,12 @@ def test_the_class_prior_sharpens_cpos_answers(features):
 
 
 def test_a_model_that_learns_the_truth_repeats_few_flipped_labels(features):
-    settings, data = settle(
+    source = resolve(
         features,
         {"noise": 0.2, "epochs": 10, "loss": "bce", "randint": 0, "learning_rate": 0.02},
         None,
         False,
         False,
     )
-    last = memorisation_history(data, settings).iloc[-1]
+    last = memorisation_history(source, source.settings).iloc[-1]
     assert last["flipped"] < 0.35 < 0.8 < last["unflipped"]

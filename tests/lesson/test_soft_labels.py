@@ -142,5 +142,5 @@ def test_the_studies_take_soft_labels(soft, features):
     model = run(features, epochs=1).model
     ours, theirs = (repeated(model, add_noise(each, 0.2), each) for each in (soft, features))
     assert ours == theirs
-    logits = torch.tensor([[0.8]]).logit()
+    logits = torch.full((100, 10), 0.8).logit()
     assert fit_temperature(2 * logits, logits.sigmoid()) == pytest.approx(2, abs=0.02)

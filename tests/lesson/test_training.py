@@ -251,3 +251,11 @@ def test_the_baseline_with_no_concepts_learns_and_no_concept_label_reaches_it(fe
     clean, noisy = (run(features, model="no_concepts", noise=p, epochs=3) for p in (0, 0.4))
     assert same_weights(clean.model, noisy.model)
     assert clean.metrics["task_accuracy"] > 0.8 and clean.metrics["concept_auc"] == 0.5
+
+
+@pytest.mark.parametrize("layers", ["dropout", "batch norm"])
+def test_a_sharpness_aware_step_of_no_length_is_a_plain_step(features, few_birds, layers):
+    data = features if layers == "dropout" else few_birds
+    options = {"epochs": 2, "optimizer": "sgd", "learning_rate": 0.01, "stop_on": "never"}
+    plain, aware = (run(data, sharpness=radius, **options).model for radius in (0, 1e-12))
+    torch.testing.assert_close(aware.state_dict(), plain.state_dict())

@@ -5,10 +5,9 @@ import torch
 from cpo_tutorial._support.devices import on_device
 from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.models import MODELS
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.fit import new_stage
+from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.running.run import new_model
-from cpo_tutorial.training.loop import Stage
-from cpo_tutorial.training.objective import Objective
 
 TINY = {"backbone": "test_resnet", "finetune": True, "pretrained": False, "batch_size": 16}
 TINY |= {"embedding_samples": 2, "rotation": 10, "image_size": 32}
@@ -22,9 +21,10 @@ CASES = [
 
 
 def stages_on(device, data, settings, with_prior=False):
-    chosen, data = settle(data, settings)
+    source = resolve(data, settings)
+    chosen, data = source.settings, source.prepared
     model = on_device(new_model(data, chosen), torch.device(device))
     prior = on_device(new_model(data, chosen), torch.device(device)) if with_prior else None
     for name in model.stages:
-        stage = Stage(Objective(name, model, chosen, data, prior), 0)
+        stage = new_stage(name, model, data, chosen, 0, prior)
         yield stage, stage.batches(data.train)

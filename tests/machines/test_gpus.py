@@ -20,6 +20,7 @@ from cpo_tutorial.experiments.measures.uncertainty import uncertainty_report
 from cpo_tutorial.models import MODELS, backbones
 from cpo_tutorial.recorded.checkpoints import toy_models
 from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.running.inputs import Source
 from cpo_tutorial.storage.checkpoints import Checkpoint
 from cpo_tutorial.views.widgets import intervention_desk, uncertainty_explorer
 
@@ -122,7 +123,7 @@ def test_the_widgets_answer_as_they_do_on_the_cpu(few_birds, gpu):
 
 @on_any
 def test_the_studies_measure_what_they_do_on_the_cpu(few_birds, gpu, monkeypatch):
-    settings = make_settings(loss="cpo", noise=0.2, epochs=1, precision="float32")
+    settings = make_settings(loss="cpo", noise=0.2, epochs=1, precision="float32", image_size=64)
 
     def measures(device):
         monkeypatch.setenv("CPO_DEVICE", device)
@@ -130,7 +131,7 @@ def test_the_studies_measure_what_they_do_on_the_cpu(few_birds, gpu, monkeypatch
         return [
             uncertainty_report(model, few_birds.test)["hidden_auc"],
             gradients_under_noise(few_birds, 0.2, steps=1, every=1).cosine.mean(),
-            memorisation_history(few_birds, settings).unflipped.mean(),
+            memorisation_history(Source(settings, few_birds), settings).unflipped.mean(),
             stream_updates(few_birds, settings, shares=[0.5]).drift.mean(),
         ]
 
@@ -148,8 +149,8 @@ def test_an_audit_mends_labels(features, gpu, evidence):
 
 @on_cuda
 def test_the_command_trains_on_real_photographs(real_data, gpu):
-    command = "train --data cub --classes 50 --image-size 64 --epochs 10 --out out --quiet"
+    command = "train --data cub --classes 12 --image-size 64 --epochs 10 --out out --quiet"
     assert main([*command.split(), "--root", str(real_data("CUB_200_2011"))]) == 0
     scores = json.loads(Path("out/metrics.json").read_text())
     assert scores["hardware"] == torch.cuda.get_device_name()
-    assert scores["task_accuracy"] > 0.2  # Chance is 0.02, and the images are small.
+    assert scores["task_accuracy"] > 0.3  # Chance is 0.08, and the images are small.

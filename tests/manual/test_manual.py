@@ -14,7 +14,7 @@ from cpo_tutorial import losses
 from cpo_tutorial.cli import build_parser
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.running.defaults import make_settings
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.running.settings import SETTINGS
 
 ROOT = Path(__file__).parents[2]
@@ -54,9 +54,9 @@ def test_every_setting_is_described_and_the_recipes_are_the_defaults():
     assert [name for name in SETTINGS if f"`{name}`" not in USING] == []
     values = np.arange(6402.0)[:, None]
     splits = ["val", "test", *["train"] * 6400]
-    frozen = settle(
+    frozen = resolve(
         cpo_tutorial.from_arrays(values, values % 2, values[:, 0] % 2, splits=splits), {}
-    )[0]
+    ).settings
     recipes = [make_settings(), frozen, make_settings(finetune=True)]
     rows = USING.split("| fine-tuned |\n")[1].split("\n\n")[0].splitlines()[1:]
     assert len(rows) == 15

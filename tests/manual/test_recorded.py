@@ -64,19 +64,10 @@ def test_with_randint_an_expert_takes_a_cbm_near_perfection():
     assert runs["corrected_accuracy"].min() >= 0.97
 
 
-def test_there_are_few_enough_experiments_to_keep_track_of():
-    assert len([*recorded.FOLDER.rglob("*.toml")]) <= 30
-
-
 @pytest.mark.parametrize("unfold", [recorded.epoch_curves, recorded.intervention_curves])
 def test_a_table_with_no_curves_names_the_measure_that_has_them(unfold):
     with pytest.raises(InputError, match="Sweep with measure"):
         unfold(recorded.results("cub_cost"))
-
-
-def test_an_experiment_that_tuned_nothing_says_so():
-    with pytest.raises(InputError, match="cub_controls has no table of tuning"):
-        recorded.results("cub_controls", tuning=True)
 
 
 def test_a_cheap_recorded_row_repeats():

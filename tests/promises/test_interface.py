@@ -12,11 +12,13 @@ from interface import breaks, find, listed_names, snapshot
 import cpo_tutorial
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "version_1_49f56ae/interface.json").read_text())
+RELEASED = json.loads((HERE / "version_2/interface.json").read_text())
+#: Each has its upgrade step in the changelog.
+BROKEN_ON_PURPOSE = ["cpo_tutorial.recorded.results: tuning is gone"]
 
 
 def test_every_released_name_signature_and_flag_stands():
-    assert breaks(RELEASED, snapshot(RELEASED["names"])) == []
+    assert breaks(RELEASED, snapshot(RELEASED["names"])) == BROKEN_ON_PURPOSE
     reference = (HERE.parents[1] / "book/reference.md").read_text(encoding="utf-8")
     assert RELEASED["names"].keys() - listed_names(reference) == set()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from freeze import ON_FEATURES, TRAIN, small_features
+from freeze import ON_FEATURES, TRAIN, own_run, small_features
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -18,7 +18,12 @@ from cpo_tutorial.recorded import read_results
 from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
 
 RELEASES = sorted(Path(__file__).parent.glob("version_*"))
+VERSION_1 = [path for path in RELEASES if path.name.startswith("version_1")]
 ON_TABLE = {"backbone": "cnn", "image_size": 32, "epochs": 4, "noise": 0.1}
+
+
+def only(releases):
+    return pytest.mark.parametrize("frozen", releases, ids=lambda path: path.name, indirect=True)
 
 
 @pytest.fixture(autouse=True, params=RELEASES, ids=lambda path: path.name)
@@ -28,12 +33,16 @@ def frozen(request, isolated):
 
 
 @pytest.fixture
-def study():
-    """With the lines that the changelog gives for the crop and the split that these sweeps took."""
-    text = Path("study.toml").read_text()
-    Path("study.toml").write_text(
-        text.replace("[settings]", "[settings]\nwhole_image = false\nsplit_by = 'row'")
-    )
+def split_by(frozen):
+    return "row" if frozen in VERSION_1 else "content"
+
+
+@pytest.fixture
+def study(frozen):
+    """With the lines that the changelog gives for the crop and the split that version 1 took."""
+    if frozen in VERSION_1:
+        lines = "[settings]\nwhole_image = false\nsplit_by = 'row'"
+        Path("study.toml").write_text(Path("study.toml").read_text().replace("[settings]", lines))
     return "study.toml"
 
 
@@ -52,9 +61,10 @@ def assert_same_history(folder):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (RELEASES[0] / "models").iterdir()))
-def test_a_model_gives_the_same_answers(name):
+def test_a_model_gives_the_same_answers(name, split_by):
     data = load_table("labels.csv") if name == "cnn" else small_features()
-    answers = predict(load_model(f"models/{name}"), data.by_row().test.inputs)._asdict()
+    data = data.by_row() if split_by == "row" else data
+    answers = predict(load_model(f"models/{name}"), data.test.inputs)._asdict()
     expected = load_file(f"models/{name}/answers.safetensors")
     torch.testing.assert_close(answers, expected, atol=1e-4, rtol=1e-4)
 
@@ -95,11 +105,35 @@ def test_a_finished_run_is_read(epochs, frozen):
         assert [each["val_score"] for each in found] == [each["val_score"] for each in scores]
 
 
-def test_a_stored_model_is_scored_on_the_test_rows_that_it_had():
+@pytest.mark.filterwarnings("ignore::cpo_tutorial._support.errors.Notice")
+def test_a_stored_models_test_rows_come_from_its_folder_or_its_way_to_split(split_by):
     stored = json.loads(Path("finished/table/metrics.json").read_text())
-    with pytest.warns(UserWarning, match="drawn by row"):
-        found = evaluate("finished/table", load_table("labels.csv").test)
-    assert found == pytest.approx({name: stored[name] for name in found})
+    from_folder = run("labels.csv", out="finished/table", **ON_TABLE).data
+    for data in (from_folder, load_table("labels.csv", split_by=split_by)):
+        found = evaluate("finished/table", data.test)
+        assert found == pytest.approx({name: stored[name] for name in found})
+
+
+@only(RELEASES[:1])
+def test_a_model_without_hashes_is_scored_on_the_given_rows_with_a_warning():
+    given = load_table("labels.csv").test
+    with pytest.warns(UserWarning, match='split_by="row"'):
+        found = evaluate("finished/table", given)
+    right = predict("finished/table", given).class_logits.argmax(1) == given.classes
+    assert found["task_accuracy"] == pytest.approx(right.float().mean().item())
+
+
+@only(RELEASES[2:])
+@pytest.mark.parametrize("part", ["loss", "model", "backbone"])
+@pytest.mark.filterwarnings("ignore::cpo_tutorial._support.errors.Notice")
+def test_a_run_with_own_code_goes_on_unless_that_was_edited(epochs, part):
+    for folder in ("own_finished", "own_stopped"):
+        with pytest.raises(InputError, match="another run"):
+            own_run(folder, part, scale=3)
+    finished, resumed = (own_run(folder, part) for folder in ("own_finished", "own_stopped"))
+    assert len(epochs) == 2
+    losses = finished.history["train_loss"].tolist()
+    assert resumed.history["train_loss"].tolist() == pytest.approx(losses, rel=2e-3)
 
 
 def test_a_finished_sweep_is_not_computed_again(epochs, frozen, study):
@@ -118,6 +152,7 @@ def test_a_stopped_sweep_resumes_inside_its_last_run(epochs, study):
     assert table["concept_auc"].tolist() == pytest.approx(earlier["concept_auc"].tolist(), abs=0.05)
 
 
+@only(VERSION_1)
 def test_a_sweep_whose_defaults_have_changed_is_kept_and_says_how_to_use_it(frozen):
     with pytest.warns(UserWarning) as said:
         table = sweep("study.toml", "finished_sweep")

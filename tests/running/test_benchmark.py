@@ -23,13 +23,13 @@ ODD = "=1+1 | <b>λ_é</b> & 50% \\x {$}"
 @pytest.fixture
 def trained(monkeypatch):
     """The jobs that were computed."""
-    path, jobs, compute = recorded.experiment_path("benchmark"), [], Job.compute
+    path, jobs, save = recorded.experiment_path("benchmark"), [], Job.save
     Path("benchmark.toml").write_text(
         path.read_text("utf-8").replace("epochs = 15", "epochs = 1"), "utf-8"
     )
     shutil.copy(path.with_suffix(".csv"), "benchmark.csv")
     monkeypatch.setattr(recorded, "experiment_path", lambda _: Path("benchmark.toml").absolute())
-    monkeypatch.setattr(Job, "compute", lambda job: jobs.append(job) or compute(job))
+    monkeypatch.setattr(Job, "save", lambda job, rows: jobs.append(job) or save(job, rows))
     return jobs
 
 

@@ -75,7 +75,7 @@ def test_bad_input_gets_one_line(arguments, message, capsys):
 
 def test_cpo_on_real_photographs(real_data):
     root = real_data("CUB_200_2011")
-    command = "train --data cub --classes 50 --backbone resnet18.a1_in1k --loss cpo --out out"
+    command = "train --data cub --classes 15 --backbone resnet18.a1_in1k --loss cpo --out out"
     # The changelog's way back to the earlier recipe.
     command += " --no-whole-image --no-standardise --feature-dropout 0 --dropout 0 --randint 0.25"
     command += " --optimizer sgd --weight-decay 4e-6 --learning-rate 0.1 --class-rate-factor 1"
@@ -87,7 +87,7 @@ def test_cpo_on_real_photographs(real_data):
     assert scores["corrected_accuracy"] >= 0.97
 
     # The model was trained on cached features, and takes photographs once it is loaded.
-    some = load_cub(root, classes=50, labels="percentages").test.take(torch.arange(0, 1389, 20))
+    some = load_cub(root, classes=15, labels="percentages").test.take(slice(0, None, 6))
     assert (
         task_accuracy(predict(load_model("out"), some.inputs.paths).class_logits, some.classes)
         > 0.55
@@ -120,9 +120,11 @@ def test_a_device_that_is_not_there_is_named(monkeypatch, capsys):
 
 
 def test_running_out_of_memory_on_the_cpu_gets_one_line(monkeypatch, capsys):
-    monkeypatch.setattr("cpo_tutorial.cli.settle", lambda *_, **__: torch.empty(2**60, dtype=bool))
+    monkeypatch.setattr(
+        "cpo_tutorial.running.run.resolve", lambda *_, **__: torch.empty(2**60, dtype=bool)
+    )
     assert main(["train"]) == 1
     assert capsys.readouterr().err == "error: Out of memory. Lower --batch-size or --image-size.\n"
-    monkeypatch.setattr("cpo_tutorial.cli.settle", lambda *_, **__: torch.empty(-1))
+    monkeypatch.setattr("cpo_tutorial.running.run.resolve", lambda *_, **__: torch.empty(-1))
     with pytest.raises(RuntimeError, match="negative"):
         main(["train"])

@@ -136,7 +136,7 @@ def test_runs_that_fail_give_no_verdict(features):
 
 
 def test_a_sweep_prints_its_scores_and_verdicts(features, capsys, monkeypatch):
-    monkeypatch.setattr("cpo_tutorial.running.inputs.load_data", lambda *_: features)
+    monkeypatch.setattr("cpo_tutorial.experiments.sweep.load_data", lambda *_: features)
     Path("study.toml").write_text(
         '[settings]\nbackbone = "features"\nepochs = 1\n[grid]\nseed = [0, 1]\n'
         '[methods]\none = { loss = "bce" }\nsame = { loss = "bce" }\n'
@@ -152,7 +152,7 @@ def test_a_sweep_prints_its_scores_and_verdicts(features, capsys, monkeypatch):
 def test_a_report_suits_other_measures_and_a_methods_own_grid(name):
     table = recorded.results(name).assign(error="")
     study = read_experiment(recorded.experiment_path(name))
-    said = sweep_report(table, study)
+    said = sweep_report(table, study.varied, study.rule)
     assert ("task accuracy" in said) == ("task_accuracy" in table)
     verdicts = said.partition("verdict")[2].splitlines()
     for method, baseline in study.rule.pairs if "task_accuracy" in table else ():

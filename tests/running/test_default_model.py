@@ -15,7 +15,7 @@ from cpo_tutorial.audit import audit_table
 from cpo_tutorial.models import Architecture, build_model
 from cpo_tutorial.models.backbones import FROZEN_BACKBONE, TimmBackbone
 from cpo_tutorial.running.defaults import make_settings
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.training.optimiser import Optimiser
 
 
@@ -66,7 +66,8 @@ def test_the_features_scale_makes_no_difference(features, shift, scale):
 def test_a_small_table_gets_about_as_many_steps_as_a_large_one():
     for rows in (300, 6000):
         values = np.random.default_rng(0).normal(size=(rows, 2))
-        settings, data = settle(from_arrays(values, values > 0, values[:, 0] > 0), {})
+        source = resolve(from_arrays(values, values > 0, values[:, 0] > 0), {})
+        settings, data = source.settings, source.prepared
         assert 1400 < settings.epochs * math.ceil(len(data.train) / settings.batch_size) < 1600
 
 

@@ -26,6 +26,7 @@ from cpo_tutorial.audit import audit_table
 from cpo_tutorial.cli import main
 from cpo_tutorial.models import build_model
 from cpo_tutorial.recorded import read_results
+from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
 from cpo_tutorial.storage.settings import ABSENT
 
@@ -79,9 +80,9 @@ def test_of_two_commands_on_one_folder_the_second_is_refused(monkeypatch, capsys
 
 
 def test_a_result_that_arrives_while_the_data_load_is_kept(monkeypatch, capsys):
-    other = run("birds.csv", **QUICK)
-    loaded = lambda *_, **__: other.save("out") or (other.settings, other.data)  # noqa: E731
-    monkeypatch.setattr("cpo_tutorial.cli.settle", loaded)
+    other = run("birds.csv", loss="bce", **QUICK)
+    loaded = lambda *arguments: other.save("out") or resolve(*arguments)  # noqa: E731
+    monkeypatch.setattr("cpo_tutorial.running.run.resolve", loaded)
     assert main([*COMMAND, "--out", "out"]) == 1
     assert "already holds a result" in capsys.readouterr().err
 
@@ -158,7 +159,8 @@ def test_a_sweep_finds_its_table_beside_its_file_and_takes_column_options(monkey
     Path("study.toml").write_text(STUDY.replace("birds", "odd") + columns)
     Path("below").mkdir()
     Path("below/study.toml").write_text(STUDY)
-    assert sweep("below/study.toml", "first")["error"].tolist() == [""]  # As in version 1.
+    with pytest.warns(Notice, match="Failed"):  # The current folder's table is not taken.
+        assert "birds.csv" in sweep("below/study.toml", "first")["error"].item()
     monkeypatch.chdir("below")
     assert sweep("../study.toml", "second")["error"].tolist() == [""]
 

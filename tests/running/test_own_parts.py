@@ -1,8 +1,6 @@
 """A reader's own loss, model and noise."""
 
 import json
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +11,9 @@ from torch import nn
 import cpo_tutorial as cpo
 from cpo_tutorial import InputError, TrainingError, load_model, predict, run, save_model
 from cpo_tutorial._support.errors import Notice
-from cpo_tutorial._support.own_code import code_hash
 from cpo_tutorial.losses import bce_loss, cpo_loss, gce_loss
 from cpo_tutorial.models import CBM, Architecture, ConceptModel, Encoding, build_model
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.storage.checkpoints import Checkpoint
 from cpo_tutorial.views.widgets import intervention_desk
 
 
@@ -149,44 +145,13 @@ def test_a_model_needs_only_encode_and_classify(features):
     assert run(features, model=Bare, epochs=20).metrics["concept_auc"] > 0.9
 
 
-def defined(source):
-    exec(source, names := {"__name__": "notebook", "torch": torch, "CBM": CBM, "partial": partial})
-    return names["it"]
+def test_a_model_that_replaces_forward_is_refused_and_has_one_set_of_answers(features):
+    class Doubled(CBM):
+        def forward(self, inputs, corrections=None):
+            return super().forward(-2 * inputs, corrections)
 
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "def it(z, c): return (z - c).abs().mean() * 1",
-        "def it(z, c, power=1): return z**power",
-        "SCALE = 1\ndef it(z, c): return [SCALE * each for each in z]",
-        "def helper(z): return z + 1\ndef it(z, c): return helper(z)",
-        "it = (lambda k: lambda z, c: k * z)(torch.tensor([1]))",
-        "it = partial(lambda z, c, k: k * z, k=1)",
-        "@torch.no_grad()\ndef helper(z): return z + 1\ndef it(z, c): return helper(z)",
-        "import functools\n@functools.cache\ndef size(): return 1\ndef it(z, c): return size()",
-        "class A(torch.nn.Module):\n def forward(self, z, c): return z + 1\nit = A()",
-        "class A(CBM):\n @property\n def size(self): return super().size + 1\nclass it(A): pass",
-    ],
-)
-def test_code_has_the_same_hash_until_it_is_edited(source):
-    first, same, edited = (defined(each) for each in (source, source, source.replace("1", "2")))
-    assert code_hash(first) == code_hash(same) != code_hash(edited)
-
-
-def test_a_hash_holds_in_another_process():
-    code = "from test_own_parts import *; print(code_hash(mine), code_hash(Rounded))"
-    said = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent)
-    assert said.decode().split() == [code_hash(mine), code_hash(Rounded)]
-
-
-def test_a_result_is_reused_only_for_the_same_code(features, monkeypatch):
-    source, write = "def it(z, c): return (z.sigmoid() - c).square().mean() * 1", Checkpoint.write
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Checkpoint, "write", lambda *a: write(*a) or 1 / 0)
-        run(features, loss=defined(source), epochs=2, out="out")
-    for what_happens in ("Resuming", "had finished"):
-        with pytest.raises(InputError, match=r"another run \(other loss\)"):
-            run(features, loss=defined(source.replace("1", "2")), epochs=2, out="out")
-        with pytest.warns(Notice, match=what_happens):
-            run(features, loss=defined(source), epochs=2, out="out")
+    with pytest.raises(InputError, match="Doubled replaces forward"):
+        run(features, model=Doubled, epochs=1)
+    result = run(features, epochs=3, out="run")
+    stored_earlier = load_model("run", model=Doubled)
+    assert torch.equal(predict(stored_earlier, features.test).class_logits, logits_of(result))

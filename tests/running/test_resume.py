@@ -17,7 +17,7 @@ from cpo_tutorial import InputError, fit, run, sweep
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.running.inputs import settle
+from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.running.run import new_model
 from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
 
@@ -70,7 +70,8 @@ def test_a_stopped_run_resumes_exactly(few_birds, stop_after, settings, epochs_d
 
 
 def test_dropout_goes_on_where_it_was(few_birds, stop_after):
-    settings, data = settle(few_birds, {"epochs": 3})
+    source = resolve(few_birds, {"epochs": 3})
+    settings, data = source.settings, source.prepared
 
     def trained(checkpoint):
         model = new_model(data, settings)

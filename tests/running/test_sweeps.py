@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from folders import make_cub, write_image
 
-from cpo_tutorial import InputError, recorded, sweep
+from cpo_tutorial import InputError, fit, recorded, sweep
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.sets import DATA_SETS, load_cub
@@ -19,7 +19,6 @@ from cpo_tutorial.experiments.measures.gradients import compare_gradients
 from cpo_tutorial.experiments.results import intervention_curves
 from cpo_tutorial.recorded import read_results
 from cpo_tutorial.running import run as single_run
-from cpo_tutorial.training.loop import train_stages
 
 SMALL = '[settings]\ndata = "cub"\nbackbone = "cnn"\nepochs = 2\n'
 GRID = SMALL + '[grid]\nloss = ["bce", "cpo"]\nseed = [0, 1]\n'
@@ -33,8 +32,8 @@ def root(tmp_path):
 
 @pytest.fixture
 def trainings(monkeypatch):
-    calls, train = [], single_run.train_stages
-    monkeypatch.setattr(single_run, "train_stages", lambda *a: calls.append(a) or train(*a))
+    calls = []
+    monkeypatch.setattr(single_run, "fit", lambda *a, **k: calls.append(a) or fit(*a, **k))
     return calls
 
 
@@ -194,7 +193,7 @@ def test_a_failed_run_lets_go_of_its_model(root, monkeypatch):
         models.append(weakref.ref(model))
         raise MemoryError
 
-    monkeypatch.setattr(single_run, "train_stages", fail)
+    monkeypatch.setattr(single_run, "fit", fail)
     with pytest.warns(Notice, match="Out of memory"):
         sweep(experiment(GRID), "out", root=root)
     assert alive == [0] * 4
@@ -240,11 +239,11 @@ def test_gradients_are_those_of_the_model_and_noise_that_were_asked_for(root, mo
 def test_cost_is_timed_on_the_labels_and_seed_that_it_records(root, monkeypatch):
     seen = []
 
-    def train(model, data, settings, seed):
+    def train(model, data, settings, seed, **options):
         seen.append((data.train.concepts, seed))
-        return train_stages(model, data, settings, seed)
+        return fit(model, data, settings, seed=seed, **options)
 
-    monkeypatch.setattr("cpo_tutorial.experiments.measures.train_stages", train)
+    monkeypatch.setattr("cpo_tutorial.experiments.measures.fit", train)
     sweep(experiment('measure = "cost"\n' + SMALL + "noise = 1\nseed = 4\n"), "out", root=root)
     labels, seed = seen[-1]
     assert seed == 4 and labels.equal(1 - load_cub(root).train.concepts)

@@ -108,7 +108,8 @@ def load_table(
     data = table.divided(options["split_by"], loaded_with=tuple(options.items()))
     if report:
         sizes = [f"{len(split):,} {name}" for name, split in data.splits.items()]
-        how = f" ({' and '.join(table.drawn)} drawn at random from each class)" * bool(table.drawn)
+        drawn = " and ".join(table.drawn)
+        how = f" ({drawn} drawn at random from each class)" if drawn else ""
         print(f"{table}\nSplits: {', '.join(sizes)}{how}")
     return data
 

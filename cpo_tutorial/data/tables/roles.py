@@ -101,7 +101,7 @@ def _check_for_a_role(column: Values, roles: dict[str, str]) -> None:
     # A train beside other vehicles is a concept.
     named_so = "train" in splits and re.fullmatch("(sub)?set|part|phase|usage|data", key(name))
     in_words = len(splits - {None}) > 1 or splits == {"train"} or named_so
-    likely = ["split"] * bool(in_words or MARKS_A_SPLIT.fullmatch(key(name)))
+    likely = ["split"] if in_words or MARKS_A_SPLIT.fullmatch(key(name)) else []
     likely += [r for r, like in LOOKS_LIKE.items() if r not in roles and like.fullmatch(key(name))]
     if words and likely:
         raise InputError(

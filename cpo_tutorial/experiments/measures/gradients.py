@@ -12,8 +12,8 @@ from cpo_tutorial._support.errors import check_positive
 from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.losses import bce_loss, cpo_loss, loss_named
-from cpo_tutorial.running.inputs import settle
-from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.inputs import resolve
+from cpo_tutorial.running.labels import with_noise, with_repair
 from cpo_tutorial.running.run import new_model
 from cpo_tutorial.running.settings import Settings
 
@@ -45,8 +45,8 @@ def gradients_under_noise(
     """
     check_positive("steps", steps)
     check_positive("every", every)
-    settings, clean = settle(data, {"seed": seed, "noise": noise})
-    return compare_gradients(clean, settings, steps, every)
+    source = resolve(data, {"seed": seed, "noise": noise})
+    return compare_gradients(source.prepared, source.settings, steps, every)
 
 
 def compare_gradients(
@@ -54,7 +54,8 @@ def compare_gradients(
 ) -> pd.DataFrame:
     """The same, for any model and kind of noise."""
     clean = clean.map_splits(Split.hardened)
-    noise, seed, noisy = settings.noise, settings.seed, with_noise(clean, settings)
+    noise, seed = settings.noise, settings.seed
+    noisy = with_repair(with_noise(clean, settings), settings)
     model = new_model(clean, settings).train()
     model.check_loss(loss_named("cpo"))
     weights = [w for name, w in model.named_parameters() if not name.startswith("class_head")]

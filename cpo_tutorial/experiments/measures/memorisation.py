@@ -3,30 +3,34 @@
 from functools import partial
 
 import pandas as pd
+from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.evaluation import evaluate
 from cpo_tutorial.metrics import task_accuracy
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.evaluate import evaluate
+from cpo_tutorial.running.inputs import Source
+from cpo_tutorial.running.labels import with_noise, with_repair
 from cpo_tutorial.running.predict import predict
-from cpo_tutorial.running.run import new_model
+from cpo_tutorial.running.result import Run
+from cpo_tutorial.running.run import pipeline
 from cpo_tutorial.running.settings import Settings
-from cpo_tutorial.training.loop import Stage, history, train_stages
+from cpo_tutorial.training.loop import copy_of_weights
 
 
-def memorisation_history(clean: ConceptData, settings: Settings) -> pd.DataFrame:
+def memorisation_history(source: Source, settings: Settings) -> pd.DataFrame:
     """Train on noised labels, and count after each epoch how many the model repeats.
 
     Returns:
         The history, with the share among the ``flipped`` and the ``unflipped`` training labels.
     """
-    data = with_noise(clean, settings)
+    clean = source.prepared
+    data = with_repair(with_noise(clean, settings), settings)
     if not (data.train.hardened().concepts == 1 - clean.train.hardened().concepts).any():
         raise InputError("No label was flipped, so none can be memorised. Set a noise rate.")
-    model, watch = new_model(data, settings), partial(repeated, data=data, clean=clean)
-    return history(train_stages(model, data, settings, settings.seed, watch=watch))
+    watch = partial(repeated, data=data, clean=clean)
+    return pipeline(source, settings, score_on="val", watch=watch).history
 
 
 def repeated(model: ConceptModel, data: ConceptData, clean: ConceptData) -> dict[str, float]:
@@ -39,28 +43,30 @@ def repeated(model: ConceptModel, data: ConceptData, clean: ConceptData) -> dict
     }
 
 
-def best_and_last(stage: Stage, data: ConceptData, clean: ConceptData) -> pd.DataFrame:
+def best_and_last(result: Run, last_weights: dict[str, Tensor], clean: ConceptData) -> pd.DataFrame:
     """A finished run's scores with the ``weights`` of its best epoch, and with those of its last.
 
     ``rounded_accuracy`` is through concepts rounded to 0 and 1. What the plain accuracy has
     beyond it was carried by the probabilities' exact values, past the concepts' meaning.
     """
-    model, test, rows = stage.model, data.test, []
-    for name, weights, epoch in [
-        ("best", stage.best_weights, stage.best_epoch),
-        ("last", stage.last_weights, len(stage.rows)),
-    ]:
+    model, data, test, history = result.model, result.data, result.data.test, result.history
+    ends = {
+        "best": (copy_of_weights(model), history[history["best"]].iloc[-1]),
+        "last": (last_weights, history.iloc[-1]),
+    }
+    rows = []
+    for name, (weights, epoch) in ends.items():
         model.load_state_dict(weights)
         guesses = (predict(model, test.inputs).concept_logits > 0).float()
         rounded = predict(model, test.inputs, guesses).class_logits
         rows.append(
             {
                 "weights": name,
-                "epoch": epoch,
+                "epoch": int(epoch["epoch"]),
                 **evaluate(model, test),
                 "rounded_accuracy": task_accuracy(rounded, test.classes),
                 **repeated(model, data, clean),
-                **{key: stage.rows[epoch - 1][key] for key in ("val_task_accuracy", "val_score")},
+                **{key: epoch[key] for key in ("val_task_accuracy", "val_score")},
             }
         )
     return pd.DataFrame(rows)

@@ -10,13 +10,15 @@ import torch
 from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.evaluation import evaluate, scores
+from cpo_tutorial.evaluation import scores
+from cpo_tutorial.experiments.comparisons import best_try
 from cpo_tutorial.metrics import validation_score
 from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.running.evaluate import evaluate
+from cpo_tutorial.running.fit import fit
 from cpo_tutorial.running.predict import predict
-from cpo_tutorial.running.run import train
+from cpo_tutorial.running.run import new_model
 from cpo_tutorial.running.settings import Settings
-from cpo_tutorial.training.loop import train_stages
 
 ROUNDS = 4
 #: Each way of updating: its loss, and whether the model so far is the prior.
@@ -52,7 +54,9 @@ def stream_updates(
         check_name("update", update, UPDATES)
     if not all(0 < share <= 1 for share in shares):
         raise InputError(f"A share of the groups is above 0 and at most 1, unlike {shares}.")
-    start = train(first_round(data, settings.seed), settings)[-1].model
+    first = first_round(data, settings.seed)
+    start = new_model(first, settings)
+    fit(start, first, settings, seed=settings.seed, calibrate=False, progress=False)
     at_start = predict(start, data.test.inputs).concept_probs
     rates, rows = [factor * settings.learning_rate for factor in rate_factors], []
     for share in shares:
@@ -62,7 +66,8 @@ def stream_updates(
                 rate: _updated(start, arriving, replace(settings, learning_rate=rate), update)
                 for rate in rates
             }
-            best = rates[pd.Series([_merit(tries[r][-1], arriving.val) for r in rates]).argmax()]
+            validated = pd.DataFrame(_validated(tries[rate][-1], arriving.val) for rate in rates)
+            best = rates[best_try(validated)]
             for number, model in enumerate(tries[best], 1):
                 drift = (predict(model, data.test.inputs).concept_probs - at_start).abs().mean()
                 row = {"update": update, "share": share, "round": number, "update_rate": best}
@@ -89,21 +94,23 @@ def _updated(
     (loss, use_prior), models = UPDATES[update], [start]
     for fresh in _rounds(data.train, settings.seed)[1:]:
         model = copy.deepcopy(models[-1])
-        train_stages(
+        fit(
             model,
             replace(data, train=fresh),
             replace(settings, loss=loss),
             seed=settings.seed,
-            names=("concepts",),
+            stages=("concepts",),
             prior=models[-1] if use_prior else None,
+            calibrate=False,
+            progress=False,
         )
         models.append(model)
     return models
 
 
-def _merit(model: ConceptModel, validation: Split) -> float:
-    found = scores(model, validation, "auto")
-    return validation_score(found["task_accuracy"], found["concept_auc"])
+def _validated(model: ConceptModel, validation: Split) -> dict[str, float]:
+    found = scores(model, validation)
+    return {"val_score": validation_score(found["task_accuracy"], found["concept_auc"])}
 
 
 def _rounds(split: Split, seed: int) -> list[Split]:

@@ -1,6 +1,7 @@
 """Does a model grow unsure of what it cannot see? App. G, and controls for it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -20,6 +21,7 @@ from cpo_tutorial.losses import bce_loss
 from cpo_tutorial.metrics import bernoulli_uncertainty, calibration_error, concept_auc, reliability
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import frozen_network
+from cpo_tutorial.running import calibration
 from cpo_tutorial.running.predict import predict
 
 SIDES = (0.2, 0.4, 0.6)
@@ -126,9 +128,9 @@ def hidden_parts(
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits that gives the least BCE. Fit it on validation data."""
-    candidates = torch.logspace(-1.5, 1.5, 301).tolist()
-    return min(candidates, key=lambda t: bce_loss(logits / t, labels, soft_labels=True).item())
+    """The divisor of the concept logits that gives the least BCE. Fit it on validation data."""
+    misfit = partial(bce_loss, labels=labels, soft_labels=True)
+    return calibration.fit_temperature(logits, misfit, max(int(labels.isfinite().sum()), 1))
 
 
 def uncertainty_report(

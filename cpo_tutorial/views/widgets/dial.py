@@ -70,7 +70,7 @@ def noise_dial(runs: pd.DataFrame) -> LiveFigure:
 
 def _check_only_seeds_differ(runs: pd.DataFrame, keys: list[str]) -> None:
     """A bar is a mean over seeds, so no seed may be in it twice."""
-    groups = runs.groupby(keys + ["seed"] * ("seed" in runs))
+    groups = runs.groupby([*keys, "seed"] if "seed" in runs else keys)
     columns = [column for column in (*SETTINGS, "weights") if column in runs]
     varied = [column for column in columns if groups[column].nunique(dropna=False).max() > 1]
     if varied or ("seed" in runs and groups.size().max() > 1):
