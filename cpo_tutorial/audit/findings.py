@@ -111,15 +111,14 @@ class Audit:
         rate = f"An estimated {self.flip_rate:.1%} of the labels are wrong ({span})."
         if not self.settled:
             rate = f"These labels cannot settle how many are wrong: anything from {span}."
-        known_raters = self.settled and len(self.raters)
-        careless = self.raters[self.raters["careless"]] if known_raters else pd.DataFrame()
-        named = [f"{name!r} ({row['wrong']:.0%} wrong)" for name, row in careless[:5].iterrows()]
+        lines = [rate, GROUNDS[self.grounds]]
+        if self.settled and len(self.raters) and self.raters["careless"].any():
+            careless = self.raters["wrong"][self.raters["careless"]]
+            named = [f"{name!r} ({wrong:.0%} wrong)" for name, wrong in careless.head().items()]
+            lines.append(f"Careless raters: {len(careless)}, led by {', '.join(named)}.")
         known = int(self.doubt.isfinite().sum())
-        return (
-            f"{rate}\n{GROUNDS[self.grounds]}\n"
-            + f"Careless raters: {len(careless)}, led by {', '.join(named)}.\n" * bool(named)
-            + f"The repair changes {self.changed_cells:,} of {known:,} known labels."
-        )
+        lines.append(f"The repair changes {self.changed_cells:,} of {known:,} known labels.")
+        return "\n".join(lines)
 
 
 def rates(

@@ -1,21 +1,18 @@
 """From evidence and answers to the chance of each of a cell's values, by Bayes' rule.
 
-    posterior = softmax(what the class says + what the image says + what the answers say)
+    posterior = softmax(what the class says + what the image says + what the label says)
 
-The first two are the prior: a weighted sum of evidence that has not seen the cell. The third is
-the log-likelihood of the answers, under ``Mistakes``. We fit the weights and the mistakes so as to
-make the answers most likely, with no true label in sight (Dawid and Skene, 1979; Raykar et al.,
-2010).
+These are chapter 15's three witnesses. The first two are the prior: a weighted sum of evidence
+that has not seen the cell. The third is the log-likelihood of the answers, under ``Mistakes``. We
+fit the weights and the mistakes so as to make the answers most likely, with no true label in sight
+(Dawid and Skene, 1979; Raykar et al., 2010). Start at ``weigh``.
 """
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import NamedTuple
 
 import torch
-from scipy.optimize import brentq
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from cpo_tutorial._support.minimise import minimise
 from cpo_tutorial._support.randomness import stream
@@ -23,159 +20,211 @@ from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import Evidence
 from cpo_tutorial.audit.heaps import Heaps, find_heaps
 from cpo_tutorial.audit.mistakes import NEVER, Mistakes, Said
+from cpo_tutorial.audit.prior import Clues, Prior
 from cpo_tutorial.data.answers import Answers
 
-FITTED_ANSWERS = 250_000
+#: A few weights need no more answers than this, but a rare value needs at least so many rows.
+FITTED_ANSWERS, LEAST_FITTED_ROWS = 250_000, 2000
+#: So many labels with two answers show a rate. In a small table, half of the labels do.
+SECOND_OPINIONS = 200
+#: The most steps of L-BFGS in each fit. A fit that only adjusts the last one needs fewer.
+PLAIN_STEPS, JOINT_STEPS, REFIT_STEPS, CLASS_STEPS = 25, 70, 30, 120
+#: A cost is taken for so many cells, to suit the tolerances of ``minimise`` at any size.
+COST_CELLS = 100
+#: Log-odds and log-likelihoods are cut off here, so that their product fits in float32.
+MOST_LOGIT, MOST_LOG_LIKELIHOOD = 30, 50
+
+#: A column with a value this common says little of the rate, since that value is always guessed.
+LOPSIDED = 0.9
+#: The first guess at the flip rate stays clear of 0 and of a half, where a fit could not move.
+FIRST_RATE_LIMITS = (0.01, 0.42)
+#: Flips at a rate ρ shrink the evidence by 1 − 2ρ. The joint fit starts by undoing that, and this
+#: much more, because from a gentle prior it would stay at "no mistakes".
+STEEPER = 1.5
+#: It takes this share of the contradicted labels for mistakes. The evidence errs too.
+SHARE_MISTAKEN = 0.85
+#: Where a class's fit starts. It has many answers to each question, so this matters little.
+FIRST_CLASS_RATE = 0.15
+
 #: In nats: how much better mistakes must explain the labels, before any are believed in.
 SIGNIFICANT = 1
+#: A fit that blames less than this share of what heaps contradict has not seen how clear they are.
+SHARE_SEEN = 0.8
 #: How far a column's odds of a mistake may exceed the median column's, unless it has heaps.
 MOST_ABOVE = 1.3
+#: Flips alone would make a value as common as the rate. Well below that, it is no product of them.
+TOO_RARE_FOR_RATE, TOO_RARE_AT_MOST = 0.75, 0.1
+#: In standard errors: the correlation by which evidence shows that it knows of a value.
+KNOWN_TO_EVIDENCE = 5
+#: Words move if over this share of a word's surprise turns up, reversed, in the rest of its group.
+SHARE_MOVED = 0.6
 
 #: For some rows and their answers: the prior's logits and what those add, each ``(values, rows)``.
 Weighed = Callable[[Tensor, Answers], tuple[Tensor, Tensor]]
 
 
-class Clues(NamedTuple):
-    """Some rows' evidence by value: the class's votes of its ``voters``, and the ``others``."""
-
-    votes: Tensor
-    voters: Tensor
-    others: Tensor
-
-    @classmethod
-    def of(cls, evidence: Evidence, rows: Tensor, columns: Columns) -> "Clues":
-        yeses, count = evidence.votes[rows]
-        count = columns.total(count.T) / columns.of_concept.bincount()[:, None]
-        others = torch.stack([columns.values(each(rows), 0) for each in evidence.others])
-        return cls(columns.values(yeses, count), columns.spread(count), others)
-
-    def company(self, columns: Columns) -> Tensor:
-        """For each word, the log of how many of its group's other words its class usually has."""
-        others = columns.of_the_others(self.votes / self.voters.clamp(min=1))
-        alone = columns.groups.bincount()[columns.groups] == 1
-        found = torch.zeros_like(self.votes)
-        found[: len(others)] = (others + 0.03).log() * ~alone[:, None]
-        return found
-
-
-class Prior(nn.Module):
-    """The evidence's weights. Columns share them until their own labels say otherwise."""
-
-    def __init__(self, columns: Columns, clues: Clues) -> None:
-        super().__init__()
-        self.columns, self.most_votes = columns, clues.voters.max().clamp(min=1)
-        sources = 1 + len(clues.others)
-        self.shared = nn.Parameter(torch.ones(sources, 1))
-        self.own = nn.Parameter(torch.zeros(sources, len(columns)))
-        self.doubt = nn.Parameter(torch.ones(()))
-        self.bias = nn.Parameter(torch.zeros(len(columns.of_value)))
-
-    def forward(self, clues: Clues, neutral: Tensor | None = None) -> Tensor:
-        """``neutral`` is the share of votes that leaves the truth open. Mistakes can move it."""
-        neutral = 1 / self.columns.widths if neutral is None else neutral
-        # Evidence that leaves a label out leans slightly against it. A negative weight
-        # could use that to read the label back, so there is none.
-        weights = (softplus(self.shared) * self.own.clamp(-8, 8).exp())[:, self.columns.of_value]
-        # With a small doubt a class's vote is its mean, and with a large one its lead.
-        doubt = self.doubt.clamp(-2, 10).exp()
-        vote = (clues.votes - neutral[:, None] * clues.voters) / (clues.voters + doubt)
-        logits = self.bias[:, None] + (weights[0] * (1 + doubt / self.most_votes))[:, None] * vote
-        return logits + torch.bmm(weights[1:].T[:, None], clues.others.transpose(0, 1))[:, 0]
-
-    def steeper(self, factor: float) -> "Prior":
-        other = deepcopy(self, {id(self.columns): self.columns})
-        weights = softplus(self.shared.data) * factor
-        other.shared.data = weights + (-(-weights).expm1()).log()
-        other.bias.data *= factor
-        return other
-
-    def temper(self, worth: Tensor) -> None:
-        """Flatten the columns in which another image's vote counts for more than a cell's own.
-
-        It cannot be worth more, but at high rates the fit is often too steep.
-        """
-        factor = (worth * self.most_votes / (softplus(self.shared[0]) * self.own[0].exp())).data
-        self.own.data += factor.clamp_(max=1).log()
-        self.bias.data *= self.columns.spread(factor)
-
-    def penalty(self) -> Tensor:
-        return 2 * self.own.square().sum() + self.bias.square().sum() / 9
-
-
 def weigh(columns: Columns, answers: Answers, evidence: Evidence, classes: Tensor) -> Weighed:
-    """Fit the prior and the mistakes, on a sample of the rows if there are many."""
-    rows = _sample(answers, torch.randperm(len(classes), generator=stream(0, "audit")))
-    said, clues = Said.of(answers.take(rows), columns), Clues.of(evidence, rows, columns)
-    known, several = said.given.amax(2), has_second_opinions(answers.take(rows))
-    shares = said.chosen.sum(2) / said.given.sum(2).clamp(min=1)
-    # A column of one value has nothing to teach about the evidence or the rate.
-    varies = columns.total((shares > 0).any(1).float()) > 1
-    counted = (columns.total(known) > 0) & varies[:, None]
-    taught = shares * columns.spread(counted)
+    """Find how much each witness is worth, from the labels alone."""
+    sample = Sample(columns, answers, evidence, classes)
+    plain = take_labels_for_true(sample)
+    witnesses = Witnesses(sample, plain)
+    witnesses.make_labels_likely(JOINT_STEPS)
+    witnesses.keep_mistakes_that_show()
+    if not sample.has_second_opinions:
+        witnesses.prior.temper(witnesses.mistakes.worth())
+    return witnesses.hear
 
-    # First take every label for true. This predicts the labels, and so is too unsure of the truth.
-    plain = Prior(columns, clues)
 
-    def plain_cost() -> Tensor:
-        logits = plain(clues).clamp(-30, 30)
-        misfit = (columns.total(logits.exp()).log() * counted).sum() - (logits * taught).sum()
-        return plain.penalty() + misfit
+class Sample:
+    """The rows on which the weights are fitted.
 
-    _minimise(plain_cost, [plain], counted, steps=25)
-    with torch.no_grad():
-        logits, without_mistakes = plain(clues), plain_cost()
-    heaps = {} if several else _heaps(columns, logits, shares, counted, classes[rows])
-    sharp = _sharpened(logits, heaps, columns)
-    contradicted = 1 - columns.total(columns.likeliest(sharp) * taught).sum(1) / counted.sum(1)
-    common = columns.most(taught.sum(1)) < 0.9 * counted.sum(1)
-    usual = float(
-        contradicted[common if common.any() else varies].median().nan_to_num().clamp(0.01, 0.42)
-    )
+    Attributes:
+        known/shares: Whether a cell has answers, and each value's share, ``(values, rows)``.
+        varies: Whether a column has two values. One that has not teaches nothing.
+        counted: The known cells of the columns that vary, ``(columns, rows)``.
+        labels: The shares in those cells, and 0 elsewhere.
+    """
 
-    # Then start from the other end: steep evidence, and mistakes for what contradicts it.
-    prior, mistakes = plain.steeper(1.5 / (1 - 2 * usual)), Mistakes(columns, answers, 0.85 * usual)
-    moves = not several and _words_move(columns, (shares - columns.softmax(logits)) * known)
-    company = clues.company(columns) if moves else None
-    has_heaps = torch.tensor([number in heaps for number in range(len(columns))])
-    by_heaps, weak = torch.zeros_like(has_heaps), columns.spread(~has_heaps & (not several))
-    mistakes.ceiling[weak & _unseen(columns, logits, shares, known, usual)] = NEVER
+    def __init__(
+        self, columns: Columns, answers: Answers, evidence: Evidence, classes: Tensor
+    ) -> None:
+        rows = _answered_rows(answers, torch.randperm(len(classes), generator=stream(0, "audit")))
+        self.columns, self.all_answers, self.evidence = columns, answers, evidence
+        self.classes = classes[rows]
+        self.said = Said.of(answers.take(rows), columns)
+        self.clues = Clues.of(evidence, rows, columns)
+        self.has_second_opinions = has_second_opinions(answers.take(rows))
+        self.known = self.said.given.amax(2)
+        self.shares = self.said.chosen.sum(2) / self.said.given.sum(2).clamp(min=1)
+        self.varies = columns.total((self.shares > 0).any(1).float()) > 1
+        self.counted = (columns.total(self.known) > 0) & self.varies[:, None]
+        self.labels = self.shares * columns.spread(self.counted)
+
+    def share_against(self, truth: Tensor) -> Tensor:
+        """Each column's share of labels that are wrong, if ``truth`` has the values' chances."""
+        return 1 - self.columns.total(truth * self.labels).sum(1) / self.counted.sum(1)
+
+
+class PlainFit(NamedTuple):
+    """The prior that predicts the labels best. It is too unsure of the truth, if they are flipped.
+
+    Attributes:
+        cost: What a fit with mistakes has to beat.
+        heaps: By column, where the evidence is clearer than the ``logits`` say.
+        contradicted: Each column's share of labels that the evidence goes against.
+        flip_rate: A first guess: the share that is contradicted in a usual column.
+    """
+
+    prior: Prior
+    logits: Tensor
+    cost: Tensor
+    heaps: dict[int, Heaps]
+    contradicted: Tensor
+    flip_rate: float
+
+
+def take_labels_for_true(sample: Sample) -> PlainFit:
+    columns, counted = sample.columns, sample.counted
+    prior = Prior(columns, sample.clues)
 
     def cost() -> Tensor:
-        logits = sharp.where(columns.spread(by_heaps)[:, None], prior(clues, mistakes.neutral()))
-        for_each, for_all = mistakes(said, company)
-        fit = (_log_evidence(columns, logits, for_each) + columns.total(for_all)) * counted
-        return prior.penalty() + mistakes.penalty() - fit.sum()
+        logits = prior(sample.clues).clamp(-MOST_LOGIT, MOST_LOGIT)
+        log_totals = columns.total(logits.exp()).log()
+        cross_entropy = (log_totals * counted).sum() - (logits * sample.labels).sum()
+        return prior.penalty() + cross_entropy
 
-    _minimise(cost, [prior, mistakes], counted, steps=70)
+    _minimise(cost, [prior], counted, PLAIN_STEPS)
     with torch.no_grad():
-        flawed = varies & (several or bool(without_mistakes - cost() > SIGNIFICANT))
-        truth = columns.softmax(prior(clues, mistakes.neutral()) + mistakes(said, company)[0])
-        wrong = 1 - columns.total(truth * taught).sum(1) / counted.sum(1)
-    # Where the likelihood has not seen that the evidence is clear, go by the heaps.
-    by_heaps |= has_heaps & (~flawed | (wrong < 0.8 * contradicted))
-    heaps = {number: each for number, each in heaps.items() if by_heaps[number]}
-    mistakes.ceiling[columns.spread(~flawed & ~by_heaps)] = NEVER
-    if _limit(mistakes, varies, weak) or heaps:
-        _minimise(cost, [prior, mistakes], counted, steps=30)
-    flawed = columns.spread(flawed & ~by_heaps)[:, None]
-    if not several:
-        prior.temper(mistakes.worth())
+        logits, least_cost = prior(sample.clues), cost()
+    heaps = {} if sample.has_second_opinions else _heaps(sample, logits)
+    contradicted = sample.share_against(columns.likeliest(_sharpened(logits, heaps, columns)))
+    balanced = columns.most(sample.labels.sum(1)) < LOPSIDED * counted.sum(1)
+    usual = contradicted[balanced if balanced.any() else sample.varies].median()
+    flip_rate = float(usual.nan_to_num().clamp(*FIRST_RATE_LIMITS))
+    return PlainFit(prior, logits, least_cost, heaps, contradicted, flip_rate)
+
+
+class Witnesses:
+    """The prior and the mistakes, which are fitted together.
+
+    Attributes:
+        flawed: The columns whose labels have mistakes.
+        by_heaps: The columns whose prior comes from their heaps.
+        weak: The values of the columns that have neither heaps nor second opinions.
+    """
+
+    def __init__(self, sample: Sample, plain: PlainFit) -> None:
+        """Start from steep evidence, and from mistakes for what contradicts it."""
+        self.sample, self.plain, self.columns = sample, plain, sample.columns
+        self.prior = plain.prior.steeper(STEEPER / (1 - 2 * plain.flip_rate))
+        first_rate = SHARE_MISTAKEN * plain.flip_rate
+        self.mistakes = Mistakes(self.columns, sample.all_answers, first_rate)
+        self.words_move = not sample.has_second_opinions and _words_move(sample, plain.logits)
+        self.has_heaps = torch.tensor([n in plain.heaps for n in range(len(self.columns))])
+        self.flawed, self.by_heaps = sample.varies, torch.zeros_like(self.has_heaps)
+        self.weak = self.columns.spread(~self.has_heaps & (not sample.has_second_opinions))
+        self.mistakes.ceiling[self.weak & _unseen(sample, plain)] = NEVER
+        self._sharp = _sharpened(plain.logits, plain.heaps, self.columns)
+        self._sample_company = self._company(sample.clues)
+
+    def cost(self) -> Tensor:
+        """Minus the log-likelihood of the answers, with the truth summed out, and the penalties."""
+        sample, columns = self.sample, self.columns
+        logits = self.prior(sample.clues, self.mistakes.neutral())
+        logits = self._sharp.where(columns.spread(self.by_heaps)[:, None], logits)
+        for_each, for_all = self.mistakes(sample.said, self._sample_company)
+        fit = (_log_evidence(columns, logits, for_each) + columns.total(for_all)) * sample.counted
+        return self.prior.penalty() + self.mistakes.penalty() - fit.sum()
+
+    def make_labels_likely(self, steps: int) -> None:
+        _minimise(self.cost, [self.prior, self.mistakes], self.sample.counted, steps)
+
+    def keep_mistakes_that_show(self) -> None:
+        """Believe in a column's mistakes only if the likelihood or its heaps show them."""
+        sample, columns = self.sample, self.columns
+        with torch.no_grad():
+            explains_more = bool(self.plain.cost - self.cost() > SIGNIFICANT)
+            prior = self.prior(sample.clues, self.mistakes.neutral())
+            posterior = columns.softmax(prior + self.mistakes(sample.said, self._sample_company)[0])
+        self.flawed = sample.varies & (sample.has_second_opinions or explains_more)
+        blames_too_few = sample.share_against(posterior) < SHARE_SEEN * self.plain.contradicted
+        self.by_heaps = self.has_heaps & (~self.flawed | blames_too_few)
+        self.mistakes.ceiling[columns.spread(~self.flawed & ~self.by_heaps)] = NEVER
+        was_limited = self._limit_weak_columns()
+        if was_limited or self.by_heaps.any():
+            self.make_labels_likely(REFIT_STEPS)
 
     @torch.no_grad()
-    def weighed(rows: Tensor, own: Answers) -> tuple[Tensor, Tensor]:
-        clues = Clues.of(evidence, rows, columns)
-        logits = prior(clues, mistakes.neutral())
-        logits = logits.where(flawed, _sharpened(plain(clues), heaps, columns))
-        return logits, mistakes(Said.of(own, columns), clues.company(columns) if moves else None)[0]
+    def hear(self, rows: Tensor, answers: Answers) -> tuple[Tensor, Tensor]:
+        """For any rows, the prior's logits and what their ``answers`` add."""
+        columns = self.columns
+        clues = Clues.of(self.sample.evidence, rows, columns)
+        heaps = {n: each for n, each in self.plain.heaps.items() if self.by_heaps[n]}
+        plain = _sharpened(self.plain.prior(clues), heaps, columns)
+        is_joint = columns.spread(self.flawed & ~self.by_heaps)[:, None]
+        prior = self.prior(clues, self.mistakes.neutral()).where(is_joint, plain)
+        return prior, self.mistakes(Said.of(answers, columns), self._company(clues))[0]
 
-    return weighed
+    def _company(self, clues: Clues) -> Tensor | None:
+        return clues.company(self.columns) if self.words_move else None
+
+    def _limit_weak_columns(self) -> bool:
+        """Weak evidence cannot tell a high rate from a hard concept, so stay near the others'."""
+        effects = self.mistakes.effects().detach()
+        usual = self.columns.most(effects)[self.sample.varies].median().sigmoid()
+        ceiling = (MOST_ABOVE * usual).clamp(max=0.99).logit()  # Below 1, to keep it finite.
+        above = self.weak & (effects > ceiling)
+        self.mistakes.ceiling[above] = ceiling
+        return bool(above.any())
 
 
 def by_class(columns: Columns, answers: Answers, classes: Tensor) -> Weighed:
     """As ``weigh``, if the class determines the concepts. Its images then answer one question."""
-    mistakes, rows = Mistakes(columns, answers, 0.15), _sample(answers, classes.argsort())
-    said, base = Said.of(answers.take(rows), columns), torch.zeros(len(columns.of_value), 1)
-    bases, pooled = nn.ParameterList([base]), base.new_zeros(len(base), int(classes.max()) + 1)
+    mistakes = Mistakes(columns, answers, FIRST_CLASS_RATE)
+    rows = _answered_rows(answers, classes.argsort())
+    said, values = Said.of(answers.take(rows), columns), len(columns.of_value)
+    bases = nn.ParameterList([torch.zeros(values, 1)])  # How common each value is among classes.
+    pooled = torch.zeros(values, int(classes.max()) + 1)  # What each class's answers say.
 
     def cost() -> Tensor:
         for_each, for_all = mistakes(said)
@@ -184,7 +233,7 @@ def by_class(columns: Columns, answers: Answers, classes: Tensor) -> Weighed:
         fit = _log_evidence(columns, bases[0], together - columns.spread(top)) + top
         return mistakes.penalty() + bases[0].square().sum() / 2 - fit.sum() - for_all.sum()
 
-    _minimise(cost, [mistakes, bases], columns.total(said.given), steps=120)
+    _minimise(cost, [mistakes, bases], columns.total(said.given), CLASS_STEPS)
 
     @torch.no_grad()
     def heard(answers: Answers) -> Tensor:
@@ -196,36 +245,28 @@ def by_class(columns: Columns, answers: Answers, classes: Tensor) -> Weighed:
     return lambda rows, own: (pooled[:, classes[rows]] - heard(answers.take(rows)), heard(own))
 
 
-def at_rate(odds: Tensor, rate: float) -> Tensor:
-    """Log-odds as probabilities, all moved alike until their mean is ``rate``."""
-    odds = odds.double().clamp_(-30, 30)
-    shift = brentq(lambda by: (odds + by).sigmoid_().nanmean().item() - max(rate, 1e-12), -60, 60)
-    return odds.add_(shift).sigmoid_()
-
-
 def has_second_opinions(answers: Answers) -> bool:
     """Whether enough labels have two answers for their disagreements to give the rates."""
     if answers.labels.shape[2] == 1:
         return False
     counts = (~answers.labels.isnan()).sum(2)
-    return int((counts > 1).sum()) >= min(200, int((counts > 0).sum()) / 2)
+    return int((counts > 1).sum()) >= min(SECOND_OPINIONS, int((counts > 0).sum()) / 2)
 
 
 def _log_evidence(columns: Columns, logits: Tensor, log_likelihood: Tensor) -> Tensor:
     """For each cell, the log of the sum over its values of prior × likelihood."""
-    prior = logits.clamp(-30, 30).exp()
-    joint = prior * log_likelihood.clamp(max=50).exp()
+    prior = logits.clamp(-MOST_LOGIT, MOST_LOGIT).exp()
+    joint = prior * log_likelihood.clamp(max=MOST_LOG_LIKELIHOOD).exp()
     return (columns.total(joint) / columns.total(prior)).log()
 
 
-def _heaps(
-    columns: Columns, logits: Tensor, shares: Tensor, counted: Tensor, classes: Tensor
-) -> dict[int, Heaps]:
-    found = {
-        number: find_heaps(logits[values][:, rows], shares[values][:, rows], classes[rows])
-        for number, (values, rows) in enumerate(zip(columns.members, counted, strict=True))
-        if rows.any()
-    }
+def _heaps(sample: Sample, logits: Tensor) -> dict[int, Heaps]:
+    found = {}
+    for number, values in enumerate(sample.columns.members):
+        rows = sample.counted[number]
+        if rows.any():
+            evidence, labels = logits[values][:, rows], sample.shares[values][:, rows]
+            found[number] = find_heaps(evidence, labels, sample.classes[rows])
     return {number: heaps for number, heaps in found.items() if heaps}
 
 
@@ -236,45 +277,42 @@ def _sharpened(logits: Tensor, heaps: dict[int, Heaps], columns: Columns) -> Ten
     return logits
 
 
-def _unseen(columns: Columns, logits: Tensor, shares: Tensor, known: Tensor, rate: float) -> Tensor:
+def _unseen(sample: Sample, plain: PlainFit) -> Tensor:
     """Values that the evidence knows nothing of, and that are too rare for the usual mistakes.
 
     Their few cells may well be true, and to repair them would erase the value.
     """
-    count = known.sum(1, keepdim=True).clamp(min=1)
-    said, guessed = (
-        (each - (each * known).sum(1, keepdim=True) / count) * known
-        for each in (shares, columns.softmax(logits))
-    )
-    errors_above_chance = torch.cosine_similarity(said, guessed) * count[:, 0].sqrt()
-    too_rare = shares.sum(1) / count[:, 0] < min(0.75 * rate, 0.1) / (columns.widths - 1)
-    return too_rare & (errors_above_chance < 5)
+    known, columns = sample.known, sample.columns
+    count = known.sum(1).clamp(min=1)
+
+    def centred(values: Tensor) -> Tensor:
+        return (values - ((values * known).sum(1) / count)[:, None]) * known
+
+    said, guessed = centred(sample.shares), centred(columns.softmax(plain.logits))
+    standard_errors = torch.cosine_similarity(said, guessed) * count.sqrt()
+    least_share = min(TOO_RARE_FOR_RATE * plain.flip_rate, TOO_RARE_AT_MOST) / (columns.widths - 1)
+    return (sample.shares.sum(1) / count < least_share) & (standard_errors < KNOWN_TO_EVIDENCE)
 
 
-def _words_move(columns: Columns, surprises: Tensor) -> bool:
+def _words_move(sample: Sample, logits: Tensor) -> bool:
     """Whether, in groups of yes-or-no columns, a word that goes missing turns up as another."""
-    sizes = columns.groups.bincount()[columns.groups]
-    loose = (sizes > 1) & (columns.of_concept.bincount()[columns.of_concept] == 1)
+    columns = sample.columns
+    surprises = (sample.shares - columns.softmax(logits)) * sample.known
+    in_a_group = columns.groups.bincount()[columns.groups] > 1
+    loose = in_a_group & (columns.of_concept.bincount()[columns.of_concept] == 1)
     own, others = surprises[: len(loose)][loose], columns.of_the_others(surprises)[loose]
-    return bool((own * others).sum() < -0.6 * own.square().sum())
+    return bool((own * others).sum() < -SHARE_MOVED * own.square().sum())
 
 
-def _limit(mistakes: Mistakes, varies: Tensor, values: Tensor) -> bool:
-    """Weak evidence cannot tell a high rate from a hard concept, so keep near the others' rate."""
-    effects = mistakes.effects().detach()
-    usual = mistakes.columns.most(effects)[varies].median().sigmoid()
-    ceiling = (MOST_ABOVE * usual).clamp(max=0.99).logit()
-    mistakes.ceiling[above := values & (effects > ceiling)] = ceiling
-    return bool(above.any())
-
-
-def _sample(answers: Answers, order: Tensor) -> Tensor:
+def _answered_rows(answers: Answers, order: Tensor) -> Tensor:
+    """The first rows in this order that have an answer, as many as a fit needs."""
     answered = order[answers.labels.isfinite().flatten(1).any(1)[order]]
-    return answered[: max(2000, FITTED_ANSWERS // answers.labels[0].numel())]
+    return answered[: max(LEAST_FITTED_ROWS, FITTED_ANSWERS // answers.labels[0].numel())]
 
 
 def _minimise(
     cost: Callable[[], Tensor], parts: list[nn.Module], cells: Tensor, steps: int
 ) -> None:
-    weights, count = [weight for part in parts for weight in part.parameters()], int(cells.sum())
-    minimise(lambda: cost() * 100 / max(count, 1), weights, steps)
+    weights = [weight for part in parts for weight in part.parameters()]
+    count = max(int(cells.sum()), 1)
+    minimise(lambda: cost() * COST_CELLS / count, weights, steps)

@@ -6,6 +6,8 @@ from torch import Tensor
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit.columns import Columns
+from cpo_tutorial.audit.evidence import Votes
+from cpo_tutorial.data.answers import Answers
 
 QUESTIONS = 200
 SUSPECT = 0.4
@@ -15,6 +17,8 @@ LEAST_ANSWERS, LEAST_CONFIRMED = 50, 0.25
 SAFEST, BUMP = 7.0, 2.0
 #: The regression is never quite right. Unwidened, its interval held 94 times in 100 in simulations.
 WIDER = 1.25
+#: As a clue, the evidence's log-odds are cut off here, so that no one cell decides the fit.
+MOST_AGAINST = 4
 
 
 def choose(p_wrong: Tensor, suspects: int) -> Tensor:
@@ -99,3 +103,22 @@ def calibrate(
     odds = sum((weight * clue for weight, clue in zip(weights, clues, strict=True)), start=offset)
     low, high = rates.quantile(torch.tensor([0.025, 0.975])).tolist()
     return wrong.double().where(checked, odds.double().sigmoid_()), (low, high)
+
+
+def clues_of(
+    answers: Answers, columns: Columns, classes: Tensor, given: Tensor, against: Tensor
+) -> list[Tensor]:
+    """What a review may find that errors depend on, each ``(columns, rows)``."""
+    yeses, count = Votes(answers.shares, classes)[:]
+    count = columns.total(count.T) / columns.of_concept.bincount()[:, None]
+    dissent = count - 2 * columns.total(columns.values(yeses, count) * given)
+    has_word = 2 * columns.total(given[: len(columns.of_concept)]) - 1
+    certainty = answers.certainty[:, [int(each[0]) for each in columns.members], 0].T
+    by_certainty = [(certainty == n) * has_word for n in range(1, int(certainty.max()) + 1)]
+    has_word *= columns.optional[:, None]
+    return [
+        against.clamp(-MOST_AGAINST, MOST_AGAINST),
+        has_word,
+        2 * dissent / (count + 1),
+        *by_certainty,
+    ]

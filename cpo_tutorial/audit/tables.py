@@ -91,10 +91,8 @@ def audit_table(
     split, truth = table.everything, None
     labels, columns, is_test = split.concepts, _columns(table), _test_rows(table, options)
     if reviewed is not None:
-        truth, folder = (
-            torch.full_like(labels, torch.nan),
-            images_folder(_given(source), options.get("root")),
-        )
+        truth = torch.full_like(labels, torch.nan)
+        folder = images_folder(_given(source), options.get("root"))
         for each in reviewed if isinstance(reviewed, list) else [reviewed]:
             try:
                 read_review(_given(each), table, folder, options.get("encoding"), truth)

@@ -9,7 +9,7 @@ from cpo_tutorial._support.errors import InputError, check_labels, check_same_sh
 from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial._support.own_code import OWN, code_of
 from cpo_tutorial._support.randomness import stream
-from cpo_tutorial.audit.labels import repair, with_labels
+from cpo_tutorial.audit.data_sets import repair, with_labels
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
 from cpo_tutorial.running.settings import Settings, check_noise

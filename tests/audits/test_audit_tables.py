@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from cpo_tutorial import InputError, load_table
+from cpo_tutorial._support.devices import cpu_has_bfloat16
 from cpo_tutorial.audit import audit_table, repair, tables
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.sets.cub import read_answers, read_index
@@ -45,7 +46,7 @@ def test_a_table_is_repaired_by_the_evidence_that_audits_it(table, monkeypatch):
         backbones.append(backbone)
         return files[:].float().mean((2, 3))
 
-    for module in ("tables", "labels"):
+    for module in ("tables", "data_sets"):
         monkeypatch.setattr(f"cpo_tutorial.audit.{module}.evidence_inputs", mean_colours)
     audit_table(table, ignore_columns=["ring"])
     data = load_table(table, ignore_columns=["ring"])
@@ -207,10 +208,11 @@ def test_200_reviews_mend_and_calibrate_cubs_real_answers(real_data):
     labels = pd.DataFrame(read_answers(file, index.index.to_numpy())[0].numpy(), index["path"])
     truth = np.loadtxt(checks / "class_concepts_200x112.txt")[index["class"]]
     frame = labels.assign(**{"class": index["class"].to_numpy()}).rename_axis("image").reset_index()
-    assert not audit_table(frame, "out", root=folder / "images").settled
+    options = {"root": folder / "images", "precision": "bfloat16" if cpu_has_bfloat16() else "auto"}
+    assert not audit_table(frame, "out", **options).settled
     review = pd.read_csv("out/review.csv")
     review["truth"] = truth[labels.index.get_indexer(review["image"]), review["concept"]]
-    found = audit_table(frame, root=folder / "images", reviewed=review)
+    found = audit_table(frame, reviewed=review, **options)
     wrong, p_wrong = (labels != truth).to_numpy().ravel(), found.p_wrong.numpy().ravel()
     likeliest = found.posterior.round().numpy()  # Unlike the repair, it covers the test rows.
     assert len(review) == 200 and (likeliest != truth).mean() <= 0.11

@@ -1,0 +1,157 @@
+"""From the witnesses' log-odds to each label's chance of being wrong, and its likeliest value."""
+
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from cpo_tutorial.audit.columns import Columns
+from cpo_tutorial.audit.evidence import ROWS_AT_ONCE
+from cpo_tutorial.audit.posterior import MOST_LOGIT, Weighed
+from cpo_tutorial.audit.review import calibrate, clues_of, is_a_sample, possible_values
+from cpo_tutorial.data.answers import Answers
+
+#: Flips account for the contradicted labels if those are at most so many times the flips, give or
+#: take one label in so many. The evidence errs too, and more so for a borderline image.
+MOST_CONTRADICTED, ONE_STRAY_IN = 1.5, 500
+#: Probabilities stay above these in single and in double precision, so that ratios are finite.
+TINY, TINY_DOUBLE = 1e-30, 1e-300
+#: Taken off a logit to leave it out of a maximum.
+EXCLUDED = 1e9
+#: The label's own value wins a tie by this much.
+INCUMBENT = 1e-6
+
+
+class Beliefs:
+    """What an audit believes of each cell. Its methods are its stages, in their order.
+
+    Attributes:
+        given/posterior: The labels, and each value's probability, ``(values, rows)``.
+        odds: The log-odds that a label is wrong, ``(columns, rows)`` like the next three.
+        against: The same by the evidence alone, for the label's strongest rival.
+        p_wrong: The probability that it is wrong, by which it is repaired.
+        doubt: That, raised to as much as a half where we cannot tell. It ranks the suspects.
+        counts/most: For each column, its known labels and the most that may be wrong.
+    """
+
+    def __init__(self, columns: Columns, answers: Answers, given: Tensor, weighed: Weighed) -> None:
+        """Add the evidence to the label, by Bayes' rule."""
+        self.columns, self.given = columns, given
+        self.posterior = torch.empty_like(given)
+        self.odds, self.against = torch.empty(2, len(columns), given.shape[1])
+        for rows in self._batches():
+            prior, from_label = weighed(rows, answers.take(rows))
+            chances = columns.softmax((prior + from_label).double()).clamp(min=TINY_DOUBLE)
+            self.posterior[:, rows] = chances.float()
+            label = given[:, rows]
+            wrong, right = columns.total(chances * (1 - label)), columns.total(chances * label)
+            self.odds[:, rows] = (wrong.log() - right.log()).float()
+            rival = columns.most(prior - EXCLUDED * label)
+            self.against[:, rows] = rival - columns.total(prior * label)
+        self.counts = self.odds.isfinite().sum(1)
+        #: After a review: the values that it leaves open, and 1 or 0 for a wrong or right label.
+        self.possible: Tensor | None = None
+        self.checked = torch.full((), torch.nan)
+
+    def estimate_rate(self, grounds: str, stated_rate: float | None) -> None:
+        """Find how many labels may be wrong, and whether the ``grounds`` bear that out."""
+        self.p_wrong = self.odds.double().sigmoid_()
+        flips = self.p_wrong.nansum(1)
+        least = self.most = flips
+        if grounds == "evidence":
+            # Every label may be right, if the images are unusual in ways that the evidence misses.
+            least = torch.zeros_like(flips)
+            self.most = flips.maximum((self.against > 0).sum(1))
+            strays = self.counts.sum() / ONE_STRAY_IN
+            if self.most.sum() > MOST_CONTRADICTED * flips.sum() + strays:
+                grounds = "nothing"
+        if stated_rate is not None:
+            self.p_wrong = _at_rate(
+                self.against if grounds == "nothing" else self.odds, stated_rate
+            )
+            least = self.most = self.p_wrong.nansum(1)
+            grounds = "stated"
+        self.grounds, self.span = grounds, (self.share(least), self.share(self.most))
+
+        # Of what flips do not explain, we cannot say whether the label or the evidence errs.
+        self.doubt = self.p_wrong
+        if grounds in ("evidence", "nothing"):
+            share_explained = flips / self.most if grounds == "evidence" else torch.zeros(1)
+            unexplained = (1 - share_explained).nan_to_num()[:, None]
+            self.doubt = self.p_wrong.maximum(self.against.sigmoid() * unexplained / 2)
+
+    def take_review(self, reviewed: Tensor, answers: Answers, classes: Tensor) -> None:
+        """A person's answers settle their own cells. A sample of them corrects the rest too."""
+        columns = self.columns
+        self.possible = possible_values(columns, reviewed)
+        self.posterior = columns.shares(self.posterior.clamp(min=TINY) * self.possible)
+        self.checked = checked = 1 - columns.total(self.given * self.possible)
+        checked[(checked == 0) & (columns.total(self.possible) > 1)] = torch.nan
+        if is_a_sample(checked, int(self.counts.sum())):
+            clues = clues_of(answers, columns, classes, self.given, self.against)
+            self.doubt, self.span = calibrate(self.doubt, clues, checked)
+            self.p_wrong, self.most = self.doubt, self.doubt.nansum(1)
+            self.grounds = "review"
+        self.p_wrong = self.p_wrong.where(checked.isnan(), checked)
+        self.doubt = self.doubt.where(checked.isnan(), checked)
+
+    def infer_labels(self, keep_yes_and_no: bool) -> tuple[Tensor, Tensor]:
+        """Bring the posterior into line with ``p_wrong``, and give each cell its likeliest value.
+
+        Returns:
+            Those values, ``(values, rows)``, and the doubt in each word, ``(concepts, rows)``.
+        """
+        columns, words = self.columns, len(self.columns.of_concept)
+        repaired, by_word = torch.empty_like(self.given), self.doubt[columns.of_concept]
+        for rows in self._batches():
+            label, posterior = self.given[:, rows], self.posterior[:, rows]
+            if_wrong = columns.shares(posterior.clamp(min=TINY) * (1 - label)).nan_to_num_()
+            wrong = columns.spread(self.p_wrong[:, rows].float())
+            posterior = (label * (1 - wrong) + if_wrong * wrong).where(label.isfinite(), posterior)
+            self.posterior[:, rows] = posterior
+            repaired[:, rows] = columns.likeliest(posterior + INCUMBENT * label)
+            by_word[:, rows] *= label[:words] + if_wrong[:words]
+        if self.possible is not None:
+            settled = columns.spread(columns.total(self.possible) == 1)
+            repaired = self.possible.where(settled, repaired)
+        must_keep_values = (columns.of_concept.bincount() > 1) | keep_yes_and_no
+        guarded = must_keep_values[:, None] & self.checked.isnan()
+        _restore_erased(columns, self.given, repaired, guarded)
+        return repaired, by_word
+
+    def rate(self) -> float:
+        return self.share(self.p_wrong)
+
+    def rate_range(self) -> tuple[float, float]:
+        """It holds the rate, and begins no lower than the mistakes that a review confirmed."""
+        low, high = self.span
+        low = max(low, self.share(self.checked))
+        return min(low, self.rate()), max(high, self.rate())
+
+    def share(self, cells: Tensor) -> float:
+        """Their sum, as a share of the known labels."""
+        return float(cells.nansum() / self.counts.sum())
+
+    def _batches(self) -> tuple[Tensor, ...]:
+        """Of rows, since each tensor that a stage makes would be as large as the posterior."""
+        return torch.arange(self.given.shape[1]).split(ROWS_AT_ONCE)
+
+
+def _at_rate(odds: Tensor, rate: float) -> Tensor:
+    """Log-odds as probabilities, all moved alike until their mean is ``rate``."""
+    odds = odds.double().clamp_(-MOST_LOGIT, MOST_LOGIT)
+    wanted = max(rate, 1e-12)  # No finite shift gives exactly 0.
+
+    def excess(shift: float) -> float:
+        return (odds + shift).sigmoid_().nanmean().item() - wanted
+
+    return odds.add_(brentq(excess, -2 * MOST_LOGIT, 2 * MOST_LOGIT)).sigmoid_()
+
+
+def _restore_erased(columns: Columns, given: Tensor, repaired: Tensor, guarded: Tensor) -> None:
+    """In place. A value that would vanish keeps those of its cells that are ``guarded``."""
+    while True:  # To restore one value can take the last cell from another.
+        erased = columns.total(given * (repaired.nansum(1, keepdim=True) == 0)) > 0
+        erased = erased & guarded
+        if not erased.any():
+            return
+        torch.where(columns.spread(erased), given, repaired, out=repaired)
