@@ -20,7 +20,7 @@ setup: .venv/installed
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements.txt
 	touch $@
 
 lint: setup
@@ -28,13 +28,14 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Two steps, so that with --jobs the longest check starts first, and not after the others.
+# With --jobs, the package's tests start last, since they can fill every core until the end.
 test: lint book
-	$(MAKE) --old-file=book test-package test-notebooks test-stand-in test-browser
+	$(MAKE) --old-file=book test-notebooks test-stand-in test-browser test-package
 
 # The book comes first, because the tests of its links and its pages read it.
 test-package: book
-	$(BIN)/pytest tests/ --ignore $(REHEARSALS) --ignore tests/browser
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal tests/ \
+		--ignore $(REHEARSALS) --ignore tests/browser
 
 test-browser: book
 	$(BIN)/pytest tests/browser

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from folders import cache_with_birds
 from hypothesis import settings
 
 from cpo_tutorial import ConceptData, Split, toy_birds
@@ -17,8 +18,8 @@ os.environ["CPO_DEVICE"] = "cpu"
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test reads the user's data or cache by accident, or writes into the checkout."""
-    monkeypatch.setenv("CPO_CACHE", str(tmp_path / "cache"))
+    """No test reads the user's data or cache by accident, or leaves its files in the checkout."""
+    monkeypatch.setenv("CPO_CACHE", cache_with_birds(tmp_path / "cache"))
     monkeypatch.delenv("CPO_DATA", raising=False)
     monkeypatch.chdir(tmp_path)
 

@@ -1,9 +1,23 @@
 """Small data folders in the published layouts, quirks included."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 from PIL import Image
 
 from cpo_tutorial.data.sets import celeba
+
+BIRDS = Path(__file__).parents[1] / ".test_cache/birds"
+
+
+def cache_with_birds(folder):
+    """An empty cache, but for the toy birds, which all tests share so as to draw them once."""
+    BIRDS.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    with suppress(OSError):  # Windows may allow no link.
+        (folder / "birds").symlink_to(BIRDS, target_is_directory=True)
+    return str(folder)
 
 
 def write_image(path, shade, mode="RGB", size=(50, 40)):

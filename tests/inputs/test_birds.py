@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from torchvision.transforms.v2 import RandomResizedCrop
 from cpo_tutorial import InputError, Split, toy_birds
 from cpo_tutorial.data.augmentation import crop, random_crop_boxes
 from cpo_tutorial.data.sets.bird_drawing import COLOURS, PARTS, draw_bird
-from cpo_tutorial.data.sets.birds import SPECIES, TRAITS, part_of, traits_of
+from cpo_tutorial.data.sets.birds import SPECIES, TRAITS, _draw_split, part_of, traits_of
 from cpo_tutorial.experiments.measures.crops import lost_to_crops
 
 
@@ -97,3 +99,22 @@ def test_smaller_crops_lose_more_parts(few_birds):
     totals = lost_to_crops(few_birds).groupby("min_area")[["positive", "cut"]].sum()
     assert (totals["positive"] == 48 * 8).all()
     assert totals["cut"][0.08] > totals["cut"][0.5] > totals["cut"][1.0] == 0
+
+
+def test_cached_birds_are_the_drawn_ones_and_a_bad_cache_is_passed_over(monkeypatch):
+    def birds():
+        _draw_split.cache_clear()
+        test = toy_birds(sizes=(1, 1, 5), individual=0.2).test
+        return test.inputs, test.masks, test.certainty, test.concepts
+
+    Path("a file").touch()
+    monkeypatch.setenv("CPO_CACHE", "a file")
+    drawn = birds()
+    monkeypatch.setenv("CPO_CACHE", "own")
+    birds()
+    with monkeypatch.context() as patch:
+        patch.setattr("cpo_tutorial.data.sets.bird_drawing.draw_bird", None)
+        torch.testing.assert_close(birds(), drawn)
+    for path in Path("own/birds").iterdir():
+        path.write_bytes(path.read_bytes()[:-9])
+    torch.testing.assert_close(birds(), drawn)

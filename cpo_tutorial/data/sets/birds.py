@@ -1,14 +1,21 @@
 """The toy birds: 24 invented species, drawn by code, so that the truth is known."""
 
 import copy
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
+import PIL
 import torch
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from cpo_tutorial._support.errors import InputError, check_probability
+from cpo_tutorial._support.files import cache_folder, digest, write_files
 from cpo_tutorial.data.dataset import ConceptData, Split, group_of
-from cpo_tutorial.data.sets.bird_drawing import PARTS, draw_bird
+from cpo_tutorial.data.sets import bird_drawing
+from cpo_tutorial.data.sets.bird_drawing import PARTS
 from cpo_tutorial.data.sets.folders import class_count
 
 TRAITS = {
@@ -98,8 +105,7 @@ def _draw_split(
     rng = np.random.default_rng(seed)
     classes = np.arange(count) % len(species)
     birds = [_individual(species[number], individual, rng) for number in classes]
-    drawings = [draw_bird(traits, rng) for traits in birds]
-    pixels, masks, visible = (np.stack(column) for column in zip(*drawings, strict=True))
+    pixels, masks, visible = _drawings(birds, rng)
     labels = [[bird[t] == value for t in TRAITS for value in TRAITS[t]] for bird in birds]
     shown = visible[:, [part_of(name) for name in CONCEPT_NAMES]]
     return Split(
@@ -109,6 +115,19 @@ def _draw_split(
         certainty=torch.from_numpy(1 + np.digitize(shown, CERTAINTY_STEPS)),
         masks=torch.from_numpy(masks),
     )
+
+
+def _drawings(birds: list[dict[str, str]], rng: np.random.Generator) -> list[np.ndarray]:
+    """The fields of ``draw_bird``, stacked. They take seconds to draw, so they are cached."""
+    how = Path(bird_drawing.__file__).read_text(encoding="utf-8"), PIL.__version__, np.__version__
+    path = cache_folder() / "birds" / f"{digest(how, birds, rng.bit_generator.state)}.safetensors"
+    with suppress(OSError, SafetensorError):
+        return [array for _, array in sorted(load(path.read_bytes()).items())]
+    drawings = [bird_drawing.draw_bird(traits, rng) for traits in birds]
+    stacked = [np.stack(column) for column in zip(*drawings, strict=True)]
+    with suppress(OSError):  # The toy birds must not need a disk to write to.
+        write_files({path: save({str(place): array for place, array in enumerate(stacked)})})
+    return stacked
 
 
 def _individual(species: str, individual: float, rng: np.random.Generator) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from shutil import make_archive
 from unittest.mock import patch
 
-from folders import make_cub
+from folders import cache_with_birds, make_cub
 from IPython import get_ipython
 from IPython.display import display
 from stand_in import T4
@@ -22,13 +22,14 @@ from cpo_tutorial.experiments.measures import gradients
 from cpo_tutorial.models import backbones
 from cpo_tutorial.training.loop import Stage
 from cpo_tutorial.views.widgets.base import LiveFigure
-from rehearsal.runner import NOTE
+from rehearsal import NOTE
 from rehearsal.widgets import use
 
 totals, widgets, compared, stand_ins = Counter(), [], [], []
 
 
 def prepare(stand_in, cut, streams, small):
+    cache_with_birds(Path(os.environ["CPO_CACHE"]))
     if stand_in:
         stand_ins.append(T4().__enter__())
         worker = f"from rehearsal import kernel; kernel.prepare_worker({cut})"

@@ -11,11 +11,11 @@ import nbformat
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 
+from rehearsal import NOTE
+
 MACHINES = Path(__file__).parents[1]
 ROOT = MACHINES.parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-#: The kernel reports to us in outputs of this type.
-NOTE = "application/x-rehearsal+json"
 
 
 @dataclass
