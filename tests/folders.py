@@ -16,7 +16,7 @@ def cache_with_birds(folder):
     BIRDS.mkdir(parents=True, exist_ok=True)
     folder.mkdir(exist_ok=True)
     with suppress(OSError):  # Windows may allow no link.
-        (folder / "birds").symlink_to(BIRDS, target_is_directory=True)
+        (folder / "toy_birds").symlink_to(BIRDS, target_is_directory=True)
     return str(folder)
 
 

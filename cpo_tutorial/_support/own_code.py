@@ -4,6 +4,7 @@ Its name holds a hash of its own source. What it calls is not followed: ``runnin
 notices an edit there by what the code computes.
 """
 
+import dis
 import hashlib
 import inspect
 import json
@@ -62,12 +63,13 @@ def _source(code: Any) -> Any:
         return _source(code.fget)
     code = inspect.unwrap(getattr(code, "__func__", code))
     if inspect.isfunction(code) and _is_own(code):
-        named = {name: code.__globals__.get(name) for name in _names(code.__code__)}
+        named = {name: code.__globals__.get(name) for name in _globals_read(code.__code__)}
         enclosed = [cell.cell_contents for cell in code.__closure__ or ()]
         values = code.__defaults__, code.__kwdefaults__, named, *enclosed
         return [_source(code.__code__), _value(values)]
     if isinstance(code, type):
         members = (item for base in filter(_is_own, code.__mro__) for item in vars(base).items())
+        # Python's own notes, such as __module__ and __doc__, are left out.
         return [_source(each) for name, each in members if callable(each) or name[:2] != "__"]
     if callable(code) and not inspect.isroutine(code):  # A module, or another object to call.
         parts = code.modules() if isinstance(code, nn.Module) else [code]
@@ -75,9 +77,10 @@ def _source(code: Any) -> Any:
     return _value(code)
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = [_names(each) for each in code.co_consts if isinstance(each, CodeType)]
-    return sorted(set(code.co_names).union(*inner))
+def _globals_read(code: CodeType) -> list[str]:
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    inner = [_globals_read(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return sorted(own.union(*inner))
 
 
 def _value(value: Any) -> Any:

@@ -45,9 +45,8 @@ class Columns:
         """
         words = by_concept.transpose(0, 1).contiguous()
         sums = self.total(words)
-        return torch.cat(
-            [words + 0 * self.spread(sums)[: len(words)], (whole - sums)[self.optional]]
-        )
+        unknown = self.spread(sums)[: len(words)].isnan()
+        return torch.cat([words.masked_fill(unknown, torch.nan), (whole - sums)[self.optional]])
 
     def concepts(self, by_value: Tensor) -> Tensor:
         """The way back."""
@@ -81,7 +80,7 @@ class Columns:
         chosen = torch.zeros_like(by_value)
         for members in self.members:
             chosen.scatter_(0, members[by_value[members].max(0, keepdim=True).indices], 1)
-        return chosen + 0 * by_value
+        return chosen.masked_fill_(~by_value.isfinite(), torch.nan)
 
     def any_of(self, by_concept: Tensor) -> Tensor:
         """The cells, ``(rows, columns)``, in which any concept of ``(rows, concepts)`` is true."""

@@ -232,8 +232,10 @@ def _left_out(
 
     own = [*map(sums, parts)]
     whole, fits = sum(own[1:], start=own[0]), []
-    for each in own:
-        gram, cross = (whole if units is None else whole - each).tensor_split([len(whole)], 1)
+    for of_fold in own:
+        # Without units there is one fold, and each row is left out by its leverage instead.
+        of_others = whole if units is None else whole - of_fold
+        gram, cross = of_others.tensor_split([len(whole)], 1)
         strength, directions = torch.linalg.eigh(gram)
         shrink = 1 / (strength.relu()[:, None] + PENALTIES)
         fits.append([each.float() for each in (directions, shrink, directions.T @ cross)])
@@ -241,9 +243,10 @@ def _left_out(
     def answers(fold: int, rows: Tensor, choices: list[Tensor]) -> Iterator[Tensor]:
         directions, shrink, projected = fits[fold]
         basis, wanted = mapped(rows) @ directions, targets(rows).nan_to_num()
-        own_say = basis**2 @ shrink * (labelled[rows, None] & (units is None))
+        was_fitted = labelled[rows, None] & (units is None)
+        leverage = basis**2 @ shrink * was_fitted
         for choice in choices:
-            fitted, say = basis @ (shrink[:, choice] * projected), own_say[:, choice]
+            fitted, say = basis @ (shrink[:, choice] * projected), leverage[:, choice]
             yield (fitted - say * wanted) / (1 - say)
 
     errors, every = torch.zeros(()), [*torch.arange(len(PENALTIES))[:, None]]

@@ -9,10 +9,7 @@ from torch import Tensor
 from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
 from cpo_tutorial.audit.beliefs import Beliefs
 from cpo_tutorial.audit.columns import Columns
-from cpo_tutorial.audit.evidence import (
-    FOLDS,
-    gather,
-)
+from cpo_tutorial.audit.evidence import FOLDS, gather
 from cpo_tutorial.audit.findings import Audit, rates
 from cpo_tutorial.audit.posterior import Weighed, by_class, has_second_opinions, weigh
 from cpo_tutorial.data.answers import Answers
@@ -59,7 +56,14 @@ def audit_labels(
     truth = None if reviewed is None else as_matrix("reviewed", reviewed, (2,))
     split = as_split(features, concepts, classes, groups)[0]
     columns = Columns.yes_or_no(split.concepts.shape[1])
-    return audit_split(split, columns, False, truth, flip_rate, class_determines)
+    return audit_split(
+        split,
+        columns,
+        progress=False,
+        reviewed=truth,
+        stated_rate=flip_rate,
+        class_determines=class_determines,
+    )
 
 
 def audit_split(

@@ -54,6 +54,7 @@ class Mistakes(nn.Module):
         shapes = torch.stack([columns.widths, columns.spread(columns.optional).long(), places])
         self.kinds = shapes.unique(dim=1, return_inverse=True)[1]
         kinds, levels = int(self.kinds.max()) + 1, int(answers.certainty.max()) + 1
+        # The sigmoid of a size is a mistake's weight, which is the odds of a mistake.
         self.size = nn.Parameter(torch.tensor(rate / (1 - rate)).logit())
         self.sizes, self.pulls, self.own_pulls = (
             nn.Parameter(torch.zeros(count)) for count in (len(columns), kinds, len(places))

@@ -130,6 +130,7 @@ def _resume(saver: Checkpoint, stages: list[Stage], data: ConceptData) -> list[S
     run, stored = _identity(stages, data), saver.header().get("run")
     left = saver.resume(stages, run)
     if stored and run.cannot_vouch_for(stored):
+        # A later stage leaves alone the weights on which an earlier one's loss depends.
         for stage in stages[: stages.index(left[0])]:
             check_repeats(stage, stage.rows[stage.kept_epoch - 1], data.val, saver.folder)
         check_repeats(left[0], left[0].rows[-1], data.val, saver.folder)

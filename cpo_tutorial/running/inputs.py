@@ -19,10 +19,7 @@ from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table, load_table
-from cpo_tutorial.models.backbones import (
-    GIVEN_FEATURES,
-    frozen_network,
-)
+from cpo_tutorial.models.backbones import GIVEN_FEATURES, frozen_network
 from cpo_tutorial.running.defaults import make_settings, resolved
 from cpo_tutorial.running.settings import LOADER_SETTINGS, Settings
 from cpo_tutorial.storage import version_1

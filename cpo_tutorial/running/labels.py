@@ -59,7 +59,8 @@ def add_noise(
                 f"Noise by certainty needs certainties, and {data.name} with the labels "
                 f"{data.label_source!r} has none. The toy birds and CUB's 'vote' and 'raw' do."
             )
-        return split.relabelled((1 - split.concepts).where(labels == 1 - given, split.concepts))
+        flipped = labels == 1 - given  # A soft label of 0.8 then becomes 0.2, and stays soft.
+        return split.relabelled((1 - split.concepts).where(flipped, split.concepts))
 
     val = noised(data.val, "val") if validation else data.val
     return replace(data, train=noised(data.train, "train"), val=val)
@@ -84,11 +85,16 @@ def with_repair(
         return data
     # On a GPU a repair would not come out the same twice, so it is kept with the run.
     labels = folder.kept_repair(data.identity()) if folder else None
-    if labels is None:
+    is_of_another_run = labels and not settings.soft_repair and _is_soft(labels["train"], data)
+    if labels is None or is_of_another_run:
         labels = _repaired(data, settings.audit_backbone, settings.soft_repair)
         if folder:
             folder.keep_repair(data.identity(), labels)
     return with_labels(data, labels["train"], labels["val"], settings.soft_repair)
+
+
+def _is_soft(labels: Tensor, data: ConceptData) -> bool:
+    return bool(labels.frac().nan_to_num().any()) and not data.train.soft_labels
 
 
 def _repaired(data: ConceptData, backbone: str, soft: bool) -> dict[str, Tensor]:

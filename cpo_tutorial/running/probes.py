@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.devices import best_device
-from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.errors import InputError, explained, notice
 from cpo_tutorial._support.own_code import Own
 from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.data.dataset import Split
@@ -41,7 +41,10 @@ def probe(architecture: Architecture, loss: str, train: Split) -> Values:
         if owns_backbone:
             network = frozen_network(architecture.backbone, architecture.image_size)
             found.append(network.get_buffer("probe"))
-    except Exception:  # What cannot be tried may have changed, so it is never the same twice.
+    except Exception as error:  # What cannot be tried may have changed, so it never matches.
+        notice(
+            f"Your code failed on a probe batch, so this run cannot be reused. {explained(error)}"
+        )
         return {PROBE: [random.SystemRandom().random() for _ in range(3)]}
     return {PROBE: [*map(_summary, found)]} if found else {}
 
@@ -50,7 +53,8 @@ def probe(architecture: Architecture, loss: str, train: Split) -> Values:
 def _of_loss(loss: str, labels: Tensor) -> list[Tensor]:
     """Its value and its gradient, on labels that range from the best known to the least."""
     by_unknowns = labels.isnan().sum(1).argsort(stable=True)
-    labels = labels[by_unknowns[torch.linspace(0, len(labels) - 1, LOSS_ROWS).long()]]
+    evenly_spaced = torch.linspace(0, len(labels) - 1, LOSS_ROWS).long()
+    labels = labels[by_unknowns[evenly_spaced]]
     logits = (LOGIT_SCALE * torch.randn(labels.shape)).to(best_device()).requires_grad_()
     value = loss_named(loss).function(logits, labels.to(logits.device))
     return [value, *torch.autograd.grad(value, logits)]

@@ -24,7 +24,8 @@ class RunFolder:
     """Where one run is kept.
 
     Args:
-        overwrite: Whether to start afresh. An earlier result stays until the new one is whole.
+        overwrite: Whether to start afresh. An earlier result stays until the new one is whole,
+            so a stopped overwrite starts afresh again.
         keeps_result: A sweep's does not, since the sweep keeps only a row of scores.
     """
 

@@ -27,8 +27,7 @@ class Stage:
     def __init__(self, objective: Objective, seed: int) -> None:
         self.objective, self.seed = objective, seed
         self.name, self.model, self.recipe = objective.stage, objective.model, objective.recipe
-        trained = "class_head." if self.name == "classes" else ""
-        self.optimiser = Optimiser(self.model, self.recipe, only=trained)
+        self.optimiser = Optimiser(self.model, self.recipe, class_head_only=self.name == "classes")
         purposes = ("batches", "augmentation", "randint", "draws")
         self.random = {purpose: stream(seed, purpose) for purpose in purposes}
         self.rows: list[Row] = []

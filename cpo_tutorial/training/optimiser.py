@@ -18,8 +18,7 @@ PLATEAU_EPOCHS = 10
 class Optimiser:
     """SGD or AdamW. A weight that the loss does not reach gets no gradient, and so no step."""
 
-    def __init__(self, model: ConceptModel, recipe: Recipe, only: str = "") -> None:
-        """``only`` limits the step to the weights whose names begin with it."""
+    def __init__(self, model: ConceptModel, recipe: Recipe, class_head_only: bool = False) -> None:
         self.recipe, self.device = recipe, model.device
         self.dtype = compute_type(recipe.precision, self.device)
         self.weights = dict(model.named_parameters())
@@ -27,7 +26,7 @@ class Optimiser:
         factors = {"backbone": recipe.backbone_rate_factor, "class_head": recipe.class_rate_factor}
         for name, weight in self.weights.items():
             factor = factors.get(name.partition(".")[0], 1.0)
-            if name.startswith(only):
+            if name.startswith("class_head.") or not class_head_only:
                 by_factor.setdefault(factor, []).append(weight)
         groups = [{"params": weights, "factor": factor} for factor, weights in by_factor.items()]
         # A fused optimiser skips an overflowed step on the device, without telling the host.

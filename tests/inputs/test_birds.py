@@ -115,6 +115,6 @@ def test_cached_birds_are_the_drawn_ones_and_a_bad_cache_is_passed_over(monkeypa
     with monkeypatch.context() as patch:
         patch.setattr("cpo_tutorial.data.sets.bird_drawing.draw_bird", None)
         torch.testing.assert_close(birds(), drawn)
-    for path in Path("own/birds").iterdir():
+    for path in Path("own/toy_birds").iterdir():
         path.write_bytes(path.read_bytes()[:-9])
     torch.testing.assert_close(birds(), drawn)

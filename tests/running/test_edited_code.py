@@ -44,6 +44,11 @@ def test_source_has_the_same_hash_until_it_is_edited(source):
     assert source_hash(first) == source_hash(same) != source_hash(edited)
 
 
+def test_a_variable_that_only_shares_its_name_with_a_method_has_no_say():
+    source = "def it(z, c): return z.mean()"
+    assert source_hash(defined(source)) == source_hash(defined(f"mean = 0.3\n{source}"))
+
+
 def test_a_hash_holds_in_another_process():
     code = "from test_own_parts import *; print(source_hash(mine), source_hash(Rounded))"
     code = f"from cpo_tutorial._support.own_code import source_hash; {code}"

@@ -7,6 +7,7 @@ import torch
 from freeze import stopped_after
 
 from cpo_tutorial import (
+    InputError,
     benchmark,
     compare_losses,
     evaluate,
@@ -76,6 +77,8 @@ def test_a_new_run_never_trains_on_the_repair_of_an_earlier_one(features, earlie
     assert is_soft(run(features, overwrite=not earlier.startswith("killed"), **settings))
     with pytest.warns(Notice, match="had finished"):
         assert is_soft(run(features, **settings))
+    with pytest.raises(InputError, match="another run"):
+        run(features, soft_repair=False, **settings)
 
 
 def test_an_overwrite_that_is_stopped_leaves_the_earlier_result_with_its_repair(features):

@@ -120,7 +120,8 @@ def _draw_split(
 def _drawings(birds: list[dict[str, str]], rng: np.random.Generator) -> list[np.ndarray]:
     """The fields of ``draw_bird``, stacked. They take seconds to draw, so they are cached."""
     how = Path(bird_drawing.__file__).read_text(encoding="utf-8"), PIL.__version__, np.__version__
-    path = cache_folder() / "birds" / f"{digest(how, birds, rng.bit_generator.state)}.safetensors"
+    key = digest(how, birds, rng.bit_generator.state)
+    path = cache_folder() / "toy_birds" / f"{key}.safetensors"
     with suppress(OSError, SafetensorError):
         return [array for _, array in sorted(load(path.read_bytes()).items())]
     drawings = [bird_drawing.draw_bird(traits, rng) for traits in birds]

@@ -152,7 +152,8 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
         _check_one_each(cells, roles, first[images], of_image)
         classes, splits = classes[first], splits and [splits[row] for row in first]
         groups = groups and [groups[row] for row in first]
-        kept = [*filter(None, (*map(roles.get, ("image", "class", "split", "group")), loose))]
+        kept = [roles[role] for role in ("image", "class", "split", "group") if role in roles]
+        kept += [loose] if loose else []
         cells = cells.take(first, {name: name for name in kept})
 
     files = ImageFiles(tuple(paths[row] for row in first if paths))
