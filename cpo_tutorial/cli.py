@@ -22,6 +22,7 @@ from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.sweep import sweep
+from cpo_tutorial.reports.changes import changes_in_words
 from cpo_tutorial.running.defaults import VARYING, make_settings
 from cpo_tutorial.running.run import run
 from cpo_tutorial.running.settings import SETTINGS
@@ -212,8 +213,11 @@ def _audit(arguments: argparse.Namespace) -> int:
     own = ["out", "root", "reviewed", "flip_rate", "class_determines", "repair", "overwrite"]
     given = _given(arguments, [*own, *AUDIT_SETTINGS])
     found = audit_table(arguments.table, progress=not arguments.quiet, **given)
-    print(f"\n{found}\nOpen {arguments.out / 'audit.html'} to review, and then add --reviewed.")
-    if found.grounds in ("evidence", "nothing") and not arguments.repair:
+    print(f"\n{found}")
+    if len(found.changes):
+        print(changes_in_words(found.changes))
+    print(f"Open {arguments.out / 'audit.html'} to review, and then add --reviewed.")
+    if found.grounds == "evidence" and not arguments.repair:
         print("Only a review's answers are changed in repaired.csv. To change more, add --repair.")
     return 0
 

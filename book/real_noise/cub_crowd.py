@@ -16,7 +16,7 @@ import torch
 from sklearn.metrics import average_precision_score
 
 from cpo_tutorial import recorded, run
-from cpo_tutorial.audit import TableAudit, audit_table
+from cpo_tutorial.audit import TableAudit, audit_table, repair
 from cpo_tutorial.data import cub_features
 from cpo_tutorial.running.provenance import provenance
 
@@ -87,7 +87,7 @@ def audits() -> pd.DataFrame:
 def cures() -> pd.DataFrame:
     """The benchmark's "Posterior" at its middle λ, with one thing changed at a time."""
     everything = table(np.arange(len(ANSWERS)))
-    alone = audit(everything)
+    alone = repair(CROWD, bounded=False, progress=False)[1]
     arms = {
         "the labels alone": (alone, {}),
         "200 reviews": (audit(everything, review=True), {}),

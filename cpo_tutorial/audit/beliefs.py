@@ -1,31 +1,46 @@
 """From the witnesses' log-odds to each label's chance of being wrong, and its likeliest value."""
 
+import numpy as np
 import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from cpo_tutorial._support.errors import notice
+from cpo_tutorial.audit.bounds import of_rare_values, share_allowed
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import ROWS_AT_ONCE
 from cpo_tutorial.audit.posterior import MOST_LOGIT, Weighed
-from cpo_tutorial.audit.review import calibrate, clues_of, is_a_sample, possible_values
+from cpo_tutorial.audit.review import (
+    LEAST_ANSWERS,
+    Review,
+    calibrate,
+    clues_of,
+    is_a_sample,
+    possible_values,
+)
+from cpo_tutorial.audit.signs import Signs
+from cpo_tutorial.audit.spot_checks import CellNames, Count, count_wrong, lots_of
 from cpo_tutorial.data.answers import Answers
 
-#: Flips account for the contradicted labels if those are at most so many times the flips, give or
-#: take one label in so many. The evidence errs too, and more so for a borderline image.
-MOST_CONTRADICTED, ONE_STRAY_IN = 1.5, 500
+#: Flips show only if the contradicted labels are at most so many times the flips, give or take one
+#: label in so many. The evidence errs too, and more so for a borderline image.
+MOST_CONTRADICTED, ONE_STRAY_IN = 2.5, 500
 #: Probabilities stay above these in single and in double precision, so that ratios are finite.
 TINY, TINY_DOUBLE = 1e-30, 1e-300
 #: Taken off a logit to leave it out of a maximum.
 EXCLUDED = 1e9
 #: The label's own value wins a tie by this much.
 INCUMBENT = 1e-6
+#: A doubt above this is squeezed, if it must stay below a half. It is still a suspect's.
+KNEE = 0.45
 
 
 class Beliefs:
     """What an audit believes of each cell. Its methods are its stages, in their order.
 
     Attributes:
-        given/posterior: The labels, and each value's probability, ``(values, rows)``.
+        given: The labels, ``(values, rows)``.
+        prior/posterior: Each value's probability, before its label is heard and after.
         odds: The log-odds that a label is wrong, ``(columns, rows)`` like the next three.
         against: The same by the evidence alone, for the label's strongest rival.
         p_wrong: The probability that it is wrong, by which it is repaired.
@@ -36,12 +51,14 @@ class Beliefs:
     def __init__(self, columns: Columns, answers: Answers, given: Tensor, weighed: Weighed) -> None:
         """Add the evidence to the label, by Bayes' rule."""
         self.columns, self.given = columns, given
-        self.posterior = torch.empty_like(given)
+        self.posterior, self.words_move = torch.empty_like(given), weighed.words_move
+        self.prior = torch.empty_like(given, dtype=torch.float16)
         self.odds, self.against = torch.empty(2, len(columns), given.shape[1])
         for rows in self._batches():
-            prior, from_label = weighed(rows, answers.take(rows))
+            prior, from_label = weighed.hear(rows, answers.take(rows))
             chances = columns.softmax((prior + from_label).double()).clamp(min=TINY_DOUBLE)
             self.posterior[:, rows] = chances.float()
+            self.prior[:, rows] = columns.softmax(prior).half()
             label = given[:, rows]
             wrong, right = columns.total(chances * (1 - label)), columns.total(chances * label)
             self.odds[:, rows] = (wrong.log() - right.log()).float()
@@ -51,8 +68,9 @@ class Beliefs:
         #: After a review: the values that it leaves open, and 1 or 0 for a wrong or right label.
         self.possible: Tensor | None = None
         self.checked = torch.full((), torch.nan)
+        self.shown: float | None = None
 
-    def estimate_rate(self, grounds: str, stated_rate: float | None) -> None:
+    def estimate_rate(self, grounds: str, signs: Signs, stated_rate: float | None) -> None:
         """Find how many labels may be wrong, and whether the ``grounds`` bear that out."""
         self.p_wrong = self.odds.double().sigmoid_()
         flips = self.p_wrong.nansum(1)
@@ -62,7 +80,7 @@ class Beliefs:
             least = torch.zeros_like(flips)
             self.most = flips.maximum((self.against > 0).sum(1))
             strays = self.counts.sum() / ONE_STRAY_IN
-            if self.most.sum() > MOST_CONTRADICTED * flips.sum() + strays:
+            if not signs.is_flat or self.most.sum() > MOST_CONTRADICTED * flips.sum() + strays:
                 grounds = "nothing"
         if stated_rate is not None:
             self.p_wrong = _at_rate(
@@ -79,20 +97,74 @@ class Beliefs:
             unexplained = (1 - share_explained).nan_to_num()[:, None]
             self.doubt = self.p_wrong.maximum(self.against.sigmoid() * unexplained / 2)
 
-    def take_review(self, reviewed: Tensor, answers: Answers, classes: Tensor) -> None:
-        """A person's answers settle their own cells. A sample of them corrects the rest too."""
-        columns = self.columns
-        self.possible = possible_values(columns, reviewed)
-        self.posterior = columns.shares(self.posterior.clamp(min=TINY) * self.possible)
-        self.checked = checked = 1 - columns.total(self.given * self.possible)
-        checked[(checked == 0) & (columns.total(self.possible) > 1)] = torch.nan
-        if is_a_sample(checked, int(self.counts.sum())):
-            clues = clues_of(answers, columns, classes, self.given, self.against)
-            self.doubt, self.span = calibrate(self.doubt, clues, checked)
-            self.p_wrong, self.most = self.doubt, self.doubt.nansum(1)
-            self.grounds = "review"
-        self.p_wrong = self.p_wrong.where(checked.isnan(), checked)
-        self.doubt = self.doubt.where(checked.isnan(), checked)
+    def take_review(
+        self, review: Review, names: CellNames, answers: Answers, classes: Tensor
+    ) -> None:
+        """A person's answers settle their own cells, and the spot checks count the other errors."""
+        self.possible = possible_values(self.columns, review.truth)
+        self.posterior = self.columns.shares(self.posterior.clamp(min=TINY) * self.possible)
+        self.checked = was_wrong = self._refuted(self.given, self.possible)
+        if review.seen is not None:  # The user may have mended the table since.
+            seen = self.columns.values(review.seen)
+            was_wrong = self._refuted(seen.where(seen.isfinite(), self.given), self.possible)
+        count = self._count(review, names, was_wrong)
+        is_bounded = count.answers >= min(LEAST_ANSWERS, int(self.counts.sum()))
+        if is_bounded or is_a_sample(was_wrong, int(self.counts.sum())):
+            mended = was_wrong.isfinite() & (was_wrong != self.checked)
+            clues = clues_of(answers, self.columns, classes, self.given, self.against)
+            p_wrong = calibrate(self.doubt, clues, self.checked.masked_fill(mended, torch.nan))
+            p_wrong = p_wrong.masked_fill(self.checked.isfinite(), torch.nan)
+            unanswered = int(p_wrong.isfinite().sum())
+            if not is_bounded:
+                notice("The review has too few spot checks to bound the rate. Answer those too.")
+            elif unanswered:
+                p_wrong = _at_rate(p_wrong.logit(1e-12), min(count.estimate / unanswered, 0.99))
+            # Whoever mended the answered cells may have mended others, so none need be left.
+            low, high = 0.0 if mended.any() else count.low, count.high
+            if review.seen is None and not was_wrong.nansum():  # It may have been mended unseen.
+                high = max(high, min(float((self.against > 0).sum()), unanswered))
+            known = float(self.checked.nansum())
+            self.span = (
+                self.share(torch.tensor(known + low)),
+                self.share(torch.tensor(known + high)),
+            )
+            self.p_wrong = self.doubt = p_wrong
+            self.most, self.grounds = p_wrong.nansum(1) + self.checked.nansum(1), "review"
+        self.p_wrong = self.p_wrong.where(self.checked.isnan(), self.checked)
+        self.doubt = self.doubt.where(self.checked.isnan(), self.checked)
+
+    def _refuted(self, labels: Tensor, possible: Tensor) -> Tensor:
+        """1 for a label that the review rules out, 0 for one that it confirms, and else NaN."""
+        wrong = 1 - self.columns.total(labels * possible)
+        return wrong.masked_fill_((wrong == 0) & (self.columns.total(possible) > 1), torch.nan)
+
+    def _count(self, review: Review, names: CellNames, was_wrong: Tensor) -> Count:
+        """Of the wrong labels that nobody has answered for. A deleted row stays in the sample."""
+        known = self.odds.isfinite().numpy()
+        lots, wrong = [lots_of(*names)[known]], [was_wrong.numpy()[known]]
+        for each in review.set_aside:
+            lots.append(lots_of([each.column], each.cells[:1])[0])
+            wrong.append(np.array([each.was_wrong], "float32"))
+        return count_wrong(np.concatenate(lots), np.concatenate(wrong))
+
+    def bound(self, classes: Tensor, doubted_rows: Tensor) -> None:
+        """With no knowledge from outside the labels, blame only what flips can explain."""
+        if self.grounds not in ("evidence", "nothing"):
+            return
+        columns, given, open_ = self.columns, self.given, self.checked.isnan()
+        self.shown = self.share(self.p_wrong)
+        allowed = torch.zeros_like(self.odds)
+        if self.grounds == "evidence":
+            allowed = share_allowed(columns, given, self.posterior, classes, self.words_move)
+            allowed[of_rare_values(columns, given, self.posterior, self.prior.float())] = 0
+            allowed[:, doubted_rows] = 0  # If the class is wrong, so is the strongest witness.
+        held_back = open_ & (allowed < 1)
+        self.p_wrong = (self.p_wrong * allowed).where(held_back, self.p_wrong)
+        # A label that is held back stays a suspect, of which we cannot tell. Their order is kept.
+        cannot_tell = self.p_wrong.maximum(
+            self.doubt.where(self.doubt < KNEE, _squeezed(self.doubt))
+        )
+        self.doubt = cannot_tell.where(held_back, self.doubt)
 
     def infer_labels(self, keep_yes_and_no: bool) -> tuple[Tensor, Tensor]:
         """Bring the posterior into line with ``p_wrong``, and give each cell its likeliest value.
@@ -119,7 +191,8 @@ class Beliefs:
         return repaired, by_word
 
     def rate(self) -> float:
-        return self.share(self.p_wrong)
+        """It counts the flips that the labels show, also where the repair is held back."""
+        return self.share(self.p_wrong) if self.shown is None else self.shown
 
     def rate_range(self) -> tuple[float, float]:
         """It holds the rate, and begins no lower than the mistakes that a review confirmed."""
@@ -134,6 +207,11 @@ class Beliefs:
     def _batches(self) -> tuple[Tensor, ...]:
         """Of rows, since each tensor that a stage makes would be as large as the posterior."""
         return torch.arange(self.given.shape[1]).split(ROWS_AT_ONCE)
+
+
+def _squeezed(doubt: Tensor) -> Tensor:
+    """From the range between ``KNEE`` and 1 to that between ``KNEE`` and a half."""
+    return KNEE + (doubt - KNEE) * (0.5 - KNEE) / (1 - KNEE)
 
 
 def _at_rate(odds: Tensor, rate: float) -> Tensor:

@@ -21,7 +21,12 @@ from cpo_tutorial.models.backbones import FROZEN_BACKBONE, SMALL_CNN
 
 
 def repair(
-    data: ConceptData, *, backbone: str | None = None, soft: bool = False, progress: bool = True
+    data: ConceptData,
+    *,
+    backbone: str | None = None,
+    soft: bool = False,
+    bounded: bool = True,
+    progress: bool = True,
 ) -> tuple[ConceptData, Audit]:
     """Audit the training and validation labels together. The test split is never read.
 
@@ -30,6 +35,8 @@ def repair(
             in memory, such as the toy birds, the default is ``"cnn"``. Features need none.
         soft: Whether each label becomes its posterior probability, and not its likeliest value.
             Unknown training labels then get one too, if their concept has been seen on and off.
+        bounded: Whether to change only what flips at the estimated rate can explain, and nothing
+            if the labels show none. Without it, a true finding may be erased.
 
     Returns:
         The data set with those labels repaired, and the audit, with the training rows first.
@@ -38,7 +45,7 @@ def repair(
     concepts, answers, rows = both.concepts, both.answers, len(data.train)
     each_answer = answers.labels.transpose(1, 2).flatten(0, 1) if answers else concepts
     columns = Columns(*choices_in(data.concept_names, each_answer), data.groups)
-    audit = audit_split(both, columns, progress)
+    audit = audit_split(both, columns, progress, bounded=bounded)
     known = audit.labels.isfinite()
     if soft:
         seen_both = (concepts == 0).any(0) & (concepts == 1).any(0)

@@ -90,10 +90,14 @@ class Votes:
 
 
 class Evidence(NamedTuple):
-    """Each of the ``others`` gives how much likelier than usual a yes is, ``(rows, concepts)``."""
+    """Each of the ``others`` gives how much likelier than usual a yes is, ``(rows, concepts)``.
+
+    The first of them is the image's. ``departure`` is what the image says beyond its class.
+    """
 
     votes: Votes
     others: list[OfRows]
+    departure: OfRows
 
 
 def gather(split: Split, labels: Tensor, units: Tensor | None, progress: bool) -> Evidence:
@@ -109,7 +113,9 @@ def gather(split: Split, labels: Tensor, units: Tensor | None, progress: bool) -
         seen = _from_images(
             Split(split.inputs, labels, split.classes, soft_labels=True), units, progress
         )
-        return Evidence(votes, [seen.sub_(usual).__getitem__, *others])
+        sums, counts = Votes(seen.sub_(usual), split.classes).totals
+        departure = seen - (sums / counts)[split.classes]
+        return Evidence(votes, [seen.__getitem__, *others], departure.__getitem__)
     features = split.inputs[:]
     features = features.mean((2, 3)) if features.ndim == 4 else features
 
@@ -121,7 +127,8 @@ def gather(split: Split, labels: Tensor, units: Tensor | None, progress: bool) -
     seen = _left_out(_kernel_map(features), targets, labels.isfinite().any(1), units)
     if others:
         others.append(_from_lookalikes(features, votes, usual))
-    return Evidence(votes, [*(each.__getitem__ for each in seen.chunk(2, 1)), *others])
+    from_image, departure = (each.__getitem__ for each in seen.chunk(2, 1))
+    return Evidence(votes, [from_image, departure, *others], departure)
 
 
 def _from_lookalikes(features: Tensor, votes: Votes, usual: Tensor) -> OfRows:
@@ -194,7 +201,8 @@ def _kernel_map(features: Tensor) -> OfRows:
     grows in proportion to the rows.
     """
     deviation, mean = torch.std_mean(features, 0, correction=0)
-    scale = deviation.clamp(min=1e-6) * features.shape[1] ** 0.5
+    # As in training, units have no say, nor has a feature that varies only by rounding.
+    scale = deviation.where(deviation > 1e-6 * mean.abs(), torch.inf) * features.shape[1] ** 0.5
     chosen = torch.randperm(len(features), generator=stream(0, "landmarks"))[:LANDMARKS]
     marks = (features[chosen].double() - mean) / scale
 

@@ -12,8 +12,12 @@ from torch import Tensor
 
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.mistakes import Said
+from cpo_tutorial.audit.signs import Signs
+from cpo_tutorial.audit.spot_checks import CellNames, first, lots_of
 from cpo_tutorial.data.answers import Answers
 
+#: A round of review has so many questions, and a label with more doubt than this is a suspect.
+QUESTIONS, SUSPECT = 200, 0.4
 #: What a rate can rest on, and how a report says so.
 GROUNDS = {
     "evidence": "It assumes that errors are random flips. An unusual but correct label can look "
@@ -23,7 +27,7 @@ GROUNDS = {
     "raters": "It rests on how often the raters disagree, and misses a mistake that all make.",
     "classes": "It rests on your word that the class determines the concepts.",
     "stated": "It rests on the rate that you stated.",
-    "review": "It rests on the review, and the range is a 95% interval.",
+    "review": "It rests on the review's spot checks, and the range is a 95% interval.",
 }
 
 
@@ -40,8 +44,7 @@ class Audit:
             be told from an unusual image gets up to a half. A cell's own word has the cell's.
         posterior: The probability that each concept is truly there, even where its label is
             unknown, ``(n, concepts)``.
-        repaired: The labels, with each cell's likeliest value. No word vanishes from a column,
-            and in a table no yes or no either.
+        repaired: The labels, with each cell's likeliest value. No value vanishes from a column.
         rate_range: The least and the most that the share of wrong labels may be.
         grounds: What the rate rests on: ``"evidence"``, ``"raters"``, ``"classes"``,
             ``"stated"``, ``"review"`` or ``"nothing"``.
@@ -51,6 +54,8 @@ class Audit:
             and of its true 0s that were ``added``.
         raters: The same for each rater, worst first. ``careless`` marks those far worse than
             the others.
+        classes: Each ``row`` whose image and concepts both contradict its ``class``, with the
+            ``likely`` class. The rates are of concept labels alone, and no class is changed.
     """
 
     flip_rate: float
@@ -65,8 +70,15 @@ class Audit:
     columns: pd.DataFrame = field(default_factory=pd.DataFrame)
     concepts: pd.DataFrame = field(default_factory=pd.DataFrame)
     raters: pd.DataFrame = field(default_factory=pd.DataFrame)
+    classes: pd.DataFrame = field(default_factory=pd.DataFrame)
     #: Which concepts share a cell, if any do.
     words: Columns | None = None
+    #: What orders the spot checks, and the answers so far.
+    names: CellNames = ((), ())
+    reviewed: Tensor | None = None
+    #: What the surest cells show, in the rows that are evidence and in any that are not.
+    signs: Signs | None = None
+    silent_signs: Signs | None = None
 
     @cached_property
     def layout(self) -> Columns:
@@ -93,6 +105,34 @@ class Audit:
     def changed_cells(self) -> int:
         return int(self.layout.any_of(self.changed).sum())
 
+    @property
+    def to_review(self) -> Tensor:
+        """Which labels a person should check next, ``(n, concepts)``: about 200 cells."""
+        asked = torch.zeros(self.doubt.shape, dtype=torch.bool)
+        asked.view(-1)[torch.cat(self.questions())] = True
+        return asked[:, self.layout.of_concept]
+
+    @property
+    def open_doubt(self) -> Tensor:
+        """``doubt``, flat, and NaN for a cell that a review has settled."""
+        if self.reviewed is None:
+            return self.doubt.flatten()
+        return self.doubt.where(self.layout.any_of(self.reviewed.isnan()), torch.nan).flatten()
+
+    def questions(self) -> tuple[Tensor, Tensor]:
+        """Places in ``open_doubt``: the worst suspects, and the next spot checks."""
+        doubt = self.open_doubt
+        is_open = doubt.isfinite().nonzero()[:, 0]
+        in_order = is_open[first(lots_of(*self.names).T.ravel()[is_open.numpy()], QUESTIONS)]
+        suspects = min(int((doubt > SUSPECT).sum()), len(in_order) // 3)
+        worst = doubt.nan_to_num(-1).topk(suspects).indices
+        # A suspect whose turn has come is a spot check like any other.
+        checks = in_order[: QUESTIONS - suspects]
+        worst = worst[~torch.isin(worst, checks)]
+        later = in_order[len(checks) :]
+        later = later[~torch.isin(later, worst)][: suspects - len(worst)]
+        return worst, torch.cat([checks, later])
+
     def ranking(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the concept of every known cell, most suspect first.
 
@@ -108,7 +148,7 @@ class Audit:
 
     def __repr__(self) -> str:
         span = "{:.1%} to {:.1%}".format(*self.rate_range)
-        rate = f"An estimated {self.flip_rate:.1%} of the labels are wrong ({span})."
+        rate = f"An estimated {self.flip_rate:.1%} of the concept labels are wrong ({span})."
         if not self.settled:
             rate = f"These labels cannot settle how many are wrong: anything from {span}."
         lines = [rate, GROUNDS[self.grounds]]
@@ -116,6 +156,12 @@ class Audit:
             careless = self.raters["wrong"][self.raters["careless"]]
             named = [f"{name!r} ({wrong:.0%} wrong)" for name, wrong in careless.head().items()]
             lines.append(f"Careless raters: {len(careless)}, led by {', '.join(named)}.")
+        if len(self.classes):
+            rows = self.classes.get("image", self.classes["row"])
+            lines.append(
+                f"Classes are not counted or changed. Rows whose image and concepts both point to "
+                f"another class: {len(rows):,}, such as {rows.tolist()[0]!r}."
+            )
         known = int(self.doubt.isfinite().sum())
         lines.append(f"The repair changes {self.changed_cells:,} of {known:,} known labels.")
         return "\n".join(lines)

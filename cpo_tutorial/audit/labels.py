@@ -1,5 +1,7 @@
 """The audit, from top to bottom: weigh the witnesses, estimate the rate, and infer the labels."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -8,10 +10,14 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
 from cpo_tutorial.audit.beliefs import Beliefs
+from cpo_tutorial.audit.classes import doubted_classes, named_classes
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import FOLDS, gather
 from cpo_tutorial.audit.findings import Audit, rates
-from cpo_tutorial.audit.posterior import Weighed, by_class, has_second_opinions, weigh
+from cpo_tutorial.audit.posterior import by_class, has_second_opinions, weigh
+from cpo_tutorial.audit.review import Review
+from cpo_tutorial.audit.signs import read_signs
+from cpo_tutorial.audit.spot_checks import CellNames
 from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.data.arrays import as_matrix, as_split
 from cpo_tutorial.data.dataset import Split
@@ -42,6 +48,7 @@ def audit_labels(
         concepts: The labels, each 0, 1 or NaN, ``(n, concepts)`` or ``(n, concepts, raters)``.
         classes: Numbers or names, ``(n,)``.
         reviewed: The truth where a person has checked, and NaN elsewhere, ``(n, concepts)``.
+            An audit's ``to_review`` says which to check. Leave ``concepts`` as they were then.
         flip_rate: The share of labels that are wrong, if you know it.
         class_determines: Whether all images of a class truly have the same concepts.
         groups: For each row, its patient or the like. A group's rows do not vouch for each other.
@@ -53,50 +60,65 @@ def audit_labels(
         >>> audit_labels(size, large, ["a", "b"] * 100).changed.nonzero()
         tensor([[3, 0]])
     """
-    truth = None if reviewed is None else as_matrix("reviewed", reviewed, (2,))
-    split = as_split(features, concepts, classes, groups)[0]
+    review = None if reviewed is None else Review(as_matrix("reviewed", reviewed, (2,)))
+    split, class_names = as_split(features, concepts, classes, groups)
     columns = Columns.yes_or_no(split.concepts.shape[1])
-    return audit_split(
+    found = audit_split(
         split,
         columns,
         progress=False,
-        reviewed=truth,
+        review=review,
         stated_rate=flip_rate,
         class_determines=class_determines,
     )
+    return replace(found, classes=named_classes(found.classes, range(len(split)), class_names))
 
 
 def audit_split(
     split: Split,
     columns: Columns,
     progress: bool,
-    reviewed: Tensor | None = None,
+    review: Review | None = None,
     stated_rate: float | None = None,
     class_determines: bool = False,
     silent: Tensor | None = None,
-    keep_yes_and_no: bool = False,
+    names: CellNames | None = None,
+    bounded: bool = True,
 ) -> Audit:
     """The audit of features or, through small CNNs, of images.
 
     Args:
         silent: Rows that are judged, but whose labels are no evidence about the others.
-        keep_yes_and_no: Whether a yes-or-no column must keep both values. A word is always kept.
+        names: Of the columns and the rows, which order the spot checks. The default numbers them.
+        bounded: Without it, every label gets its likeliest value, whatever the rate allows.
     """
     answers = split.answers or Answers.of(split.hardened().concepts)
     given = columns.likeliest(columns.values(_leaning(answers)))
     labels = columns.concepts(given)
-    check_request(labels, reviewed, stated_rate, class_determines)
+    check_request(labels, review and review.truth, stated_rate, class_determines)
+    names = names or (range(len(columns)), range(len(split)))
 
     heard = answers if silent is None else _silenced(answers, labels, silent)
-    weighed = _weigh_witnesses(split, columns, heard, class_determines, progress)
+    if class_determines:
+        weighed, doubted = by_class(columns, heard, split.classes), pd.DataFrame({"row": []})
+    else:
+        evidence = gather(split, heard.shares, _units(split), progress)
+        weighed = weigh(columns, heard, evidence, split.classes)
+        doubted = doubted_classes(labels, split.classes, evidence)
+        del evidence
     beliefs = Beliefs(columns, answers, given, weighed)
-    del weighed, heard  # The evidence is several times as large as the labels.
+    signs_in = partial(read_signs, columns, answers, given, weighed)
+    signs = signs_in(torch.arange(len(split)) if silent is None else (~silent).nonzero()[:, 0])
+    silent_signs = None if silent is None else signs_in(silent.nonzero()[:, 0])
+    del weighed, heard, signs_in  # The evidence is several times as large as the labels.
 
     grounds = "raters" if has_second_opinions(answers) else "evidence"
-    beliefs.estimate_rate("classes" if class_determines else grounds, stated_rate)
-    if reviewed is not None:
-        beliefs.take_review(reviewed, answers, split.classes)
-    repaired, p_wrong = beliefs.infer_labels(keep_yes_and_no)
+    beliefs.estimate_rate("classes" if class_determines else grounds, signs, stated_rate)
+    if review:
+        beliefs.take_review(review, names, answers, split.classes)
+    if bounded:
+        beliefs.bound(split.classes, torch.tensor(doubted["row"].tolist(), dtype=torch.long))
+    repaired, p_wrong = beliefs.infer_labels(keep_yes_and_no=bounded)
 
     rate, rate_range = beliefs.rate(), beliefs.rate_range()
     disagreement, grounds = beliefs.share(beliefs.against > 0), beliefs.grounds
@@ -113,7 +135,12 @@ def audit_split(
         posterior=columns.concepts(posterior),
         rate_range=rate_range,
         grounds=grounds,
+        classes=doubted,
+        signs=signs,
+        silent_signs=silent_signs,
         words=columns,
+        names=names,
+        reviewed=review and review.truth,
         **tables,
     )
 
@@ -122,15 +149,6 @@ def _silenced(answers: Answers, labels: Tensor, rows: Tensor) -> Answers:
     """A concept with no other labels keeps these, since it has no training rows to leak into."""
     silent = rows[:, None] & labels[~rows].isfinite().any(0)
     return answers._replace(labels=answers.labels.where(~silent[..., None], torch.nan))
-
-
-def _weigh_witnesses(
-    split: Split, columns: Columns, heard: Answers, class_determines: bool, progress: bool
-) -> Weighed:
-    if class_determines:
-        return by_class(columns, heard, split.classes)
-    evidence = gather(split, heard.shares, _units(split), progress)
-    return weigh(columns, heard, evidence, split.classes)
 
 
 def _units(split: Split) -> Tensor | None:

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import as_json, csv_parts, digest, tensor_digest, write_files
 from cpo_tutorial.audit.findings import Audit
 from cpo_tutorial.audit.questions import NONE, by_column, holds_answers, questions, ruled_out
+from cpo_tutorial.audit.review import Review
 from cpo_tutorial.data.decoding import open_rgb
 from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.reader import LabelTable
@@ -27,26 +28,41 @@ FILES = ("suspects.csv", "repaired.csv", "review.csv", "audit.html", "audit.json
 CORRECTABLE = 1000
 
 
+class Origin(NamedTuple):
+    """What an audit was made of.
+
+    Attributes:
+        identity: What the browser knows the table by. It must outlive an edit.
+        reviewed_at: When the review was saved, so that the page can tell which answer is newer.
+    """
+
+    backbone: str
+    identity: str
+    reviewed_at: float
+
+
 def write_audit(
     out: Path,
     table: LabelTable,
     written: list[ConceptColumn],
-    audit: Audit,
-    ranked: pd.DataFrame,
-    reviewed: Tensor,
-    backbone: str,
-    identity: str,
+    audit: Any,
+    review: Review,
+    origin: Origin,
 ) -> None:
-    """Write all five files.
+    """Write all five files of a ``TableAudit``.
 
     Args:
         written: The columns as the user wrote them. The table may have joined some.
-        identity: What the browser knows the table by. It must outlive an edit.
     """
-    suspects, asked, done = questions(table, audit, reviewed)
+    suspects, worst, checks, done = questions(table, audit, review)
+    asked, ranked = worst + checks, audit.suspects
     names = table.cells.columns[table.image_column]
-    answered = [(names[q.row], q.concept, q.given, q.choices[q.truth]) for q in done]
-    answered += [(names[r], table.concept_names[c], "", "0") for r, c in ruled_out(audit, reviewed)]
+    answered: list[tuple[str, ...]] = [
+        (names[q.row], q.concept, q.given, q.choices[q.truth]) for q in done
+    ]
+    for row, concept in ruled_out(audit, review.truth):
+        answered.append((names[row], table.concept_names[concept], "", "0"))
+    answered += [each.cells for each in review.set_aside]
     open_ = [(names[q.row], q.concept, q.given, "") for q in asked]
     values = _value_counts(table, audit)
     page = render(
@@ -56,6 +72,7 @@ def write_audit(
         table=table,
         audit=audit,
         suspects=suspects,
+        checks=checks,
         asked=asked,
         answered=[[*map(inert, row)] for row in answered],
         names=names,
@@ -63,13 +80,15 @@ def write_audit(
         picture=cache(lambda row: table.images and thumbnail(open_rgb(table.images.paths[row]))),
         inert=inert,
         done=done[:CORRECTABLE],
-        identity=identity,
+        origin=origin,
         labels=digest(names, table.concept_names, tensor_digest(audit.labels)),
     )
     summary = {name: getattr(audit, name) for name in ("flip_rate", "disagreement", "rate_range")}
     summary |= {"known_labels": len(ranked), "changed_labels": audit.changed_cells}
-    summary |= {"backbone": backbone, "grounds": audit.grounds, "settled": audit.settled}
+    summary |= {"backbone": origin.backbone, "grounds": audit.grounds, "settled": audit.settled}
     summary["values"] = values
+    summary["changes"] = audit.changes.to_dict("records")
+    summary["doubted_classes"] = audit.classes.to_dict("records")
     for name in ("columns", "concepts", "raters"):
         rates = getattr(audit, name)
         summary[name] = rates.astype(object).where(rates.notna(), None).to_dict("index")
@@ -82,9 +101,10 @@ def write_audit(
         as_json(summary),
     )
     files = {out / name: content for name, content in zip(FILES, contents, strict=True)}
-    if holds_answers(review := out / "review.csv"):
-        notice(f"{review} holds answers or notes, so it is kept. The page has the next questions.")
-        del files[review]
+    sheet = out / "review.csv"
+    if holds_answers(sheet):
+        notice(f"{sheet} holds answers or notes, so it is kept. The page has the next questions.")
+        del files[sheet]
     write_files(files)
 
 

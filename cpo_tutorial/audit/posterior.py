@@ -59,8 +59,20 @@ KNOWN_TO_EVIDENCE = 5
 #: Words move if over this share of a word's surprise turns up, reversed, in the rest of its group.
 SHARE_MOVED = 0.6
 
-#: For some rows and their answers: the prior's logits and what those add, each ``(values, rows)``.
-Weighed = Callable[[Tensor, Answers], tuple[Tensor, Tensor]]
+
+class Weighed(NamedTuple):
+    """The fitted witnesses.
+
+    Attributes:
+        hear: For some rows and their answers, the prior's logits and what the answers add, each
+            ``(values, rows)``.
+        departure: For some rows, how far the image favours each value beyond what its class does.
+        words_move: Whether mistakes move an answer to another word of its group.
+    """
+
+    hear: Callable[[Tensor, Answers], tuple[Tensor, Tensor]]
+    departure: Callable[[Tensor], Tensor]
+    words_move: bool = False
 
 
 def weigh(columns: Columns, answers: Answers, evidence: Evidence, classes: Tensor) -> Weighed:
@@ -72,7 +84,11 @@ def weigh(columns: Columns, answers: Answers, evidence: Evidence, classes: Tenso
     witnesses.keep_mistakes_that_show()
     if not sample.has_second_opinions:
         witnesses.prior.temper(witnesses.mistakes.worth())
-    return witnesses.hear
+
+    def departure(rows: Tensor) -> Tensor:
+        return columns.values(evidence.departure(rows), 0)
+
+    return Weighed(witnesses.hear, departure, witnesses.words_move)
 
 
 class Sample:
@@ -242,7 +258,11 @@ def by_class(columns: Columns, answers: Answers, classes: Tensor) -> Weighed:
     for batch in torch.arange(len(classes)).split(len(rows)):
         pooled.index_add_(1, classes[batch], heard(answers.take(batch)))
     pooled += bases[0].data
-    return lambda rows, own: (pooled[:, classes[rows]] - heard(answers.take(rows)), heard(own))
+
+    def hear(rows: Tensor, own: Answers) -> tuple[Tensor, Tensor]:
+        return pooled[:, classes[rows]] - heard(answers.take(rows)), heard(own)
+
+    return Weighed(hear, departure=lambda rows: torch.zeros(values, len(rows)))
 
 
 def has_second_opinions(answers: Answers) -> bool:

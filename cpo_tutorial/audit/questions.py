@@ -1,5 +1,6 @@
 """A table's cells as questions for a person, and the table of their answers."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cpo_tutorial._support.errors import InputError
-from cpo_tutorial.audit.findings import Audit
-from cpo_tutorial.audit.review import SUSPECT, choose
+from cpo_tutorial._support.errors import InputError, notice
+from cpo_tutorial.audit.findings import SUSPECT, Audit
+from cpo_tutorial.audit.review import Review, SetAside
+from cpo_tutorial.data.tables.cells import Cells
 from cpo_tutorial.data.tables.concepts import UNKNOWN, YES_NO, ConceptColumn
 from cpo_tutorial.data.tables.formats import read_cells
 from cpo_tutorial.data.tables.options import TableOptions
@@ -48,10 +50,10 @@ def by_column(table: LabelTable, values: Tensor) -> tuple[Tensor, ...]:
     return values.split([column.labels.shape[1] for column in table.columns], 1)
 
 
-def questions(table: LabelTable, audit: Audit, reviewed: Tensor) -> list[list[Question]]:
-    """The worst suspects, the cells to review, and those that have been."""
-    layout, done = audit.layout, ~audit.layout.any_of(reviewed.isnan()).flatten()
-    doubt = audit.doubt.flatten().where(~done, torch.nan)
+def questions(table: LabelTable, audit: Audit, review: Review) -> list[list[Question]]:
+    """The suspects to show, those to answer, the spot checks, and the cells that are answered."""
+    layout, reviewed, doubt = audit.layout, review.truth, audit.open_doubt
+    done = ~layout.any_of(reviewed.isnan()).flatten()
     offered = [*map(_choices, table.columns, layout.optional.tolist())]
 
     def question(place: int) -> Question:
@@ -64,17 +66,20 @@ def questions(table: LabelTable, audit: Audit, reviewed: Tensor) -> list[list[Qu
             parts = (of_words, none) if column.is_words else (none, of_words)
             return torch.cat(parts)[: len(offered[number])]
 
-        given, p_wrong = audit.labels[row, words].nan_to_num(), audit.doubt[row, number].item()
+        labels = audit.labels[row, words]
+        if done[place] and review.seen is not None and review.seen[row, words].isfinite().all():
+            labels = review.seen[row, words]  # The next audit must know what was mended.
+        given, p_wrong = labels.nan_to_num(), audit.doubt[row, number].item()
         label = int(by_choice(given, 1).argmax())
         other = by_choice(audit.p_wrong[row, words] * (1 - given), p_wrong)
         other[label] = -1
         truth = by_choice(reviewed[row, words], 1) if done[place] else other
-        label = -1 if audit.labels[row, words].isnan().any() else label
+        label = -1 if labels.isnan().any() else label
         return Question(row, column.name, offered[number], label, int(truth.argmax()), p_wrong)
 
     suspects = int((doubt > SUSPECT).sum())
     worst = doubt.nan_to_num().topk(min(suspects, SHOWN)).indices
-    kinds = worst, choose(doubt, suspects), done.nonzero()[:, 0]
+    kinds = worst, *audit.questions(), done.nonzero()[:, 0]
     return [[*map(question, places.tolist())] for places in kinds]
 
 
@@ -88,41 +93,73 @@ def _choices(column: ConceptColumn, optional: bool) -> tuple[str, ...]:
     return (*column.spellings, *[NONE] * optional) if column.is_words else ("0", "1")
 
 
-def read_review(
-    source: Path | pd.DataFrame,
-    table: LabelTable,
-    folder: Path,
-    encoding: str | None,
-    truth: Tensor,
-) -> None:
-    """Write into ``truth``, which has the shape of the table's labels, what the review says."""
-    cells = read_cells(source, REVIEW_COLUMNS, TableOptions(encoding=encoding))
+def read_reviews(
+    sources: list[Path | pd.DataFrame], table: LabelTable, folder: Path, encoding: str | None
+) -> Review:
+    truth, seen = torch.full((2, *table.everything.concepts.shape), torch.nan)
+    set_aside: dict[tuple[str, ...], SetAside] = {}
+    for source in sources:
+        try:
+            cells = _answered_rows(
+                read_cells(source, REVIEW_COLUMNS, TableOptions(encoding=encoding))
+            )
+            for each in _enter(cells, table, folder, truth, seen):
+                set_aside[each.cells[:2]] = each
+        except InputError as error:
+            name = "" if isinstance(source, pd.DataFrame) else f" {source}"
+            raise InputError(f"The review{name}: {error}") from error
+    if set_aside:
+        gone = f"{table.name} has no row for {next(iter(set_aside))[0]!r}"
+        if truth.isnan().all():
+            raise InputError(f"The review is of another table: {gone}, or for any of its images.")
+        notice(f"Answers that are set aside: {len(set_aside):,}. For instance, {gone}.")
+    return Review(truth, seen if seen.isfinite().any() else None, tuple(set_aside.values()))
+
+
+def _answered_rows(cells: Cells) -> Cells:
     names = {name: column_named(cells, name) for name in REVIEW_COLUMNS}
+    if labels := [header for header in cells.columns if key(header) == "label"]:
+        names["label"] = labels[0]
     filled = [n for n, text in enumerate(cells.columns[names["truth"]]) if key(text) not in UNKNOWN]
-    cells = cells.take(filled, names)
+    return cells.take(filled, names)
+
+
+def _enter(
+    cells: Cells, table: LabelTable, folder: Path, truth: Tensor, seen: Tensor
+) -> Iterator[SetAside]:
+    """Write one review into ``truth`` and ``seen``, and yield the answers that have no row."""
     known = table.images.paths if table.images else table.cells.columns[table.image_column]
     rows = {image: row for row, image in enumerate(known)}
-    images = find_images(cells, "image", folder) if table.images else cells.columns["image"]
-
+    names = cells.columns["image"]
+    images = find_images(cells, "image", folder, strict=False) if table.images else names
+    labels = cells.columns.get("label", [""] * len(names))
+    parts = zip(table.columns, by_column(table, truth), by_column(table, seen), strict=True)
     targets = {
-        key(name): (part, choices)
-        for column, part in zip(table.columns, by_column(table, truth), strict=True)
+        key(name): (column, truths, earlier, choices)
+        for column, truths, earlier in parts
         for name, choices in _meanings(column)
     }
     for position, image in enumerate(images):
         concept, answer = (cells.columns[name][position] for name in ("concept", "truth"))
-        if image not in rows:
-            raise cells.fault(position, "image", f"{table.name} has no such image.")
         if key(concept) not in targets:
             raise cells.fault(position, "concept", f"{table.name} has no concept {concept!r}.")
-        part, choices = targets[key(concept)]
+        column, truths, earlier, choices = targets[key(concept)]
         if key(answer) not in choices:
             allowed = "1 or 0" if "1" in choices else f"one of {[*choices][2:] or [*choices]}"
             raise cells.fault(position, "truth", f"{answer!r} is no answer. Write {allowed}.")
-        cell, value = part[rows[image]], choices[key(answer)]
+        value, label = choices[key(answer)], choices.get(key(labels[position]))
+        if image not in rows:
+            was_wrong = math.nan if label is None else float((label == 1 - value).any())
+            said = names[position], concept, labels[position], answer
+            yield SetAside(said, column.name, was_wrong)
+            continue
+        cell = truths[rows[image]]
         if (cell == 1 - value).any():
             raise cells.fault(position, "truth", "an earlier answer says otherwise. Keep one.")
         cell.copy_(value.where(value.isfinite(), cell))
+        # If two reviews saw two labels, the table was mended in between. The wrong one counts.
+        if label is not None and (earlier[rows[image]].isnan().any() or not label.equal(value)):
+            earlier[rows[image]] = label
 
 
 def _meanings(column: ConceptColumn) -> Iterator[tuple[str, dict[str, Tensor]]]:

@@ -1,38 +1,43 @@
-"""A person's review: which labels to ask about, and what the answers say of all the others."""
+"""A person's review, and what its answers say of each of the other labels."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, notice
-from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import Votes
 from cpo_tutorial.data.answers import Answers
 
-QUESTIONS = 200
-SUSPECT = 0.4
 #: A review speaks for other labels only with so many answers, of which this share confirm a label.
 LEAST_ANSWERS, LEAST_CONFIRMED = 50, 0.25
 #: The most log-odds that the audit alone can give a label, and a bump's prior precision.
 SAFEST, BUMP = 7.0, 2.0
-#: The regression is never quite right. Unwidened, its interval held 94 times in 100 in simulations.
-WIDER = 1.25
 #: As a clue, the evidence's log-odds are cut off here, so that no one cell decides the fit.
 MOST_AGAINST = 4
 
 
-def choose(p_wrong: Tensor, suspects: int) -> Tensor:
-    """Places in a flat ``p_wrong``: the worst first, and then a draw from all the rest.
+class Review(NamedTuple):
+    """A person's answers.
 
-    The worst are worth mending, and the draw measures the rate. It favours the doubtful, whose
-    answers say most. ``calibrate`` allows for that, since the choice rests on ``p_wrong`` alone.
+    Attributes:
+        truth: NaN where there is no answer, ``(rows, concepts)``.
+        seen: The labels as they were when they were checked, where the review says so.
+        set_aside: The answers about rows that the table no longer has.
     """
-    count = min(QUESTIONS, int(p_wrong.isfinite().sum()))
-    weights = (p_wrong.float() * (1 - p_wrong.float()) + 0.005).sqrt_().nan_to_num_()
-    worst = p_wrong.nan_to_num(-1).topk(min(suspects, count // 3)).indices
-    weights[worst] = 0
-    lots = weights / torch.empty_like(weights).exponential_(generator=stream(0, "review"))
-    return torch.cat([worst, lots.topk(count - len(worst)).indices])
+
+    truth: Tensor
+    seen: Tensor | None = None
+    set_aside: tuple["SetAside", ...] = ()
+
+
+class SetAside(NamedTuple):
+    """``cells`` are its image, concept, label and truth, as the review has them."""
+
+    cells: tuple[str, ...]
+    column: str
+    was_wrong: float
 
 
 def possible_values(columns: Columns, reviewed: Tensor) -> Tensor:
@@ -60,10 +65,8 @@ def is_a_sample(wrong: Tensor, known: int) -> bool:
     return False
 
 
-def calibrate(
-    p_wrong: Tensor, clues: list[Tensor], wrong: Tensor
-) -> tuple[Tensor, tuple[float, float]]:
-    """Each label's probability after a review, and a 95% interval for their mean.
+def calibrate(p_wrong: Tensor, clues: list[Tensor], wrong: Tensor) -> Tensor:
+    """Each label's probability of being wrong, after a review.
 
     A logistic regression on the ``clues`` corrects the audit's log-odds. Its prior is that they
     need no correction, so a short review moves them little. It has a bump at each level of doubt,
@@ -72,7 +75,7 @@ def calibrate(
     Args:
         wrong: 1 or 0 where a label was checked, and NaN elsewhere.
     """
-    checked, open_ = wrong.isfinite(), p_wrong.isfinite() & wrong.isnan()
+    checked = wrong.isfinite()
     # No evidence makes a label so safe that a review could not find it wrong.
     offset = SAFEST * (p_wrong.logit(1e-12).float() / SAFEST).tanh()
     bumps = [(1 - (offset - centre).abs() / 2).relu() for centre in range(-6, 5, 2)]
@@ -88,21 +91,8 @@ def calibrate(
         step = torch.linalg.solve(curvature, inputs.T @ (wrong[checked] - p) - precision @ weights)
         weights += step / step.norm().clamp(min=1)
 
-    lots = stream(0, "interval")
-    some = open_.flatten().nonzero()[:, 0]
-    some = some[torch.randperm(len(some), generator=lots)[:20_000]]
-    others = torch.stack([clue.take(some) for clue in clues], 1)
-    spread = WIDER * torch.linalg.cholesky(curvature.inverse())
-    draws = torch.randn(400, len(clues), generator=lots) @ spread.T
-    chances = (offset.take(some) + (weights + draws) @ others.T).sigmoid()
-    # Even if the chances were known, the number of labels that are wrong would vary around them.
-    count, luck = open_.sum(), (chances * (1 - chances)).mean(1) * open_.sum()
-    unseen = chances.mean(1) * count + luck.sqrt() * torch.randn(len(draws), generator=lots)
-    rates = (wrong.nansum() + unseen.nan_to_num().clamp(min=0)) / (checked | open_).sum()
-
     odds = sum((weight * clue for weight, clue in zip(weights, clues, strict=True)), start=offset)
-    low, high = rates.quantile(torch.tensor([0.025, 0.975])).tolist()
-    return wrong.double().where(checked, odds.double().sigmoid_()), (low, high)
+    return odds.double().sigmoid_()
 
 
 def clues_of(

@@ -1,6 +1,7 @@
 """The audit of a user's table."""
 
-from dataclasses import dataclass, fields, replace
+import time
+from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import as_path, check_writable, claimed, digest
+from cpo_tutorial.audit.classes import named_classes
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import evidence_inputs
 from cpo_tutorial.audit.findings import Audit
 from cpo_tutorial.audit.labels import audit_split, check_request
-from cpo_tutorial.audit.outputs import FILES, write_audit
-from cpo_tutorial.audit.questions import by_column, read_review
-from cpo_tutorial.audit.review import possible_values
+from cpo_tutorial.audit.outputs import FILES, Origin, write_audit
+from cpo_tutorial.audit.questions import by_column, read_reviews
+from cpo_tutorial.audit.review import Review, possible_values
 from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.data.dataset import group_numbers, group_of
 from cpo_tutorial.data.images import CENTRE_CROP, naming_unreadable
@@ -25,6 +27,7 @@ from cpo_tutorial.data.splitting import TooFewRows
 from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.reader import LabelTable, images_folder, read_table
 from cpo_tutorial.models.backbones import FROZEN_BACKBONE, GIVEN_FEATURES
+from cpo_tutorial.reports.changes import changes_by_class
 
 Source = str | Path | pd.DataFrame
 
@@ -36,9 +39,12 @@ class TableAudit(Audit):
     Attributes:
         suspects: A row for each known label, most suspect first, with the columns ``image``,
             ``concept``, ``label`` and ``p_wrong``. A cell of words has one row, for its own word.
+        changes: For each ``class`` and ``concept`` that the repair touches, how many rows ``had``
+            the concept, and how many ``lost`` and ``gained`` it.
     """
 
     suspects: pd.DataFrame
+    changes: pd.DataFrame = field(default_factory=pd.DataFrame, kw_only=True)
 
 
 def audit_table(
@@ -88,21 +94,17 @@ def audit_table(
     if report:
         print(table, flush=True)
     written, table = table.columns, _with_groups_as_words(table)
-    split, truth = table.everything, None
+    split, review = table.everything, None
     labels, columns, is_test = split.concepts, _columns(table), _test_rows(table, options)
+    folder = images_folder(_given(source), options.get("root"))
+    reviews = [] if reviewed is None else reviewed if isinstance(reviewed, list) else [reviewed]
     if reviewed is not None:
-        truth = torch.full_like(labels, torch.nan)
-        folder = images_folder(_given(source), options.get("root"))
-        for each in reviewed if isinstance(reviewed, list) else [reviewed]:
-            try:
-                read_review(_given(each), table, folder, options.get("encoding"), truth)
-            except InputError as error:
-                name = "" if isinstance(each, pd.DataFrame) else f" {each}"
-                raise InputError(f"The review{name}: {error}") from error
+        review = read_reviews([*map(_given, reviews)], table, folder, options.get("encoding"))
         if report:
-            answered = sum(int(part.isfinite().any(1).sum()) for part in by_column(table, truth))
+            parts = by_column(table, review.truth)
+            answered = sum(int(part.isfinite().any(1).sum()) for part in parts)
             print(f"The review answers {answered:,} cells.", flush=True)
-    check_request(labels, truth, flip_rate, class_determines)
+    check_request(labels, review and review.truth, flip_rate, class_determines)
     backbone = backbone if split.holds_images else GIVEN_FEATURES
     if table.images and split.holds_images and not class_determines:
         with naming_unreadable(table.images):
@@ -110,36 +112,45 @@ def audit_table(
             inputs = evidence_inputs(images, backbone, image_size, progress, precision)
         split = replace(split, inputs=inputs)
     named_test = None if "test" in table.drawn else is_test
+    names = [column.name for column in table.columns], table.cells.columns[table.image_column]
     found = audit_split(
-        split,
-        columns,
-        progress,
-        truth,
-        flip_rate,
-        class_determines,
-        named_test,
-        keep_yes_and_no=True,
+        split, columns, progress, review, flip_rate, class_determines, named_test, names
     )
-    truth = torch.full((), torch.nan).expand_as(labels) if truth is None else truth
+    review = review or Review(torch.full((), torch.nan).expand_as(labels))
     has_grounds = repair or found.grounds not in ("evidence", "nothing")
-    _hold_back(found, split.hardened().concepts, truth, is_test, has_grounds)
+    _hold_back(found, split.hardened().concepts, review.truth, is_test, has_grounds)
+    audit = _in_the_tables_words(found, table)
+    if out is not None:
+        origin = Origin(backbone, _identity(_given(source), folder), _last_saved(reviews))
+        with claimed(as_path(out)):
+            _check_folder(as_path(out), source, overwrite)  # Another may have ended meanwhile.
+            write_audit(as_path(out), table, written, audit, review, origin)
+    return audit
+
+
+def _in_the_tables_words(found: Audit, table: LabelTable) -> TableAudit:
     found.concepts.index = pd.Index(table.concept_names)
     found.columns.index = pd.Index([column.name for column in table.columns])
     parts = {each.name: getattr(found, each.name) for each in fields(found)}
-    audit = TableAudit(**parts, suspects=_suspects(table, found))
-    if out is not None:
-        if isinstance(given := _given(source), Path):
-            identity = digest(str(given.resolve()))
-        else:
-            identity = digest(
-                str(images_folder(given, options.get("root")).resolve()), [*map(str, given)]
-            )
-        with claimed(as_path(out)):
-            _check_folder(as_path(out), source, overwrite)  # Another may have ended meanwhile.
-            write_audit(
-                as_path(out), table, written, audit, audit.suspects, truth, backbone, identity
-            )
-    return audit
+    images, classes = table.cells.columns[table.image_column], table.class_names
+    parts["classes"] = named_classes(found.classes, images, classes)
+    changes = changes_by_class(
+        found.labels, found.repaired, table.everything.classes, table.concept_names, classes
+    )
+    return TableAudit(**parts, suspects=_suspects(table, found), changes=changes)
+
+
+def _identity(table: Path | pd.DataFrame, folder: Path) -> str:
+    if isinstance(table, Path):
+        return digest(str(table.resolve()))
+    return digest(str(folder.resolve()), [*map(str, table)])
+
+
+def _last_saved(reviews: list[Source]) -> float:
+    """When the newest of the reviews was written, in seconds."""
+    given = map(_given, reviews)
+    times = [each.stat().st_mtime if isinstance(each, Path) else time.time() for each in given]
+    return max(times, default=0.0)
 
 
 def _given(source: Source) -> Path | pd.DataFrame:

@@ -21,7 +21,8 @@ from cpo_tutorial.running.defaults import make_settings
 
 #: What an entry may set. All else is the protocol's, and the same for everyone.
 OWN_CHOICES = (
-    *("loss", "model", "randint", "repair", "soft_repair", "concept_weight", "sharpness"),
+    *("loss", "model", "randint", "repair", "soft_repair", "bounded_repair"),
+    *("concept_weight", "sharpness"),
     *("class_prior", "imbalance_weights", "auxiliary_weight", "embedding_samples"),
     *(name for loss in LOSSES.values() for name in loss.options.values()),
 )

@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from cpo_tutorial._support.errors import InputError, check_name
+
+#: What a try is chosen by, as a run's row holds it.
+VALIDATION = ("val_score", "val_task_accuracy", "val_concept_auc")
+#: Flips at 0.45 leave this lead to a perfect model. A smaller one is not magnified any further.
+LEAST_LEAD = 0.05
 
 
 class Interval(NamedTuple):
@@ -88,13 +94,32 @@ def compare(runs: pd.DataFrame, rule: Rule, *, at: str | Sequence[str] = "noise"
 
 
 def best_try(tries: pd.DataFrame) -> int:
-    """The position of the try that validates best. The first wins a tie, and a failure loses."""
-    return int(tries["val_score"].astype(float).fillna(-math.inf).argmax())
+    """The position of the try that validates best. The first wins a tie, and a failure loses.
+
+    Accuracy and concept ROC-AUC count alike. But flips at a rate ρ shrink every try's lead over
+    0.5 in ROC-AUC by 1 − 2ρ, so each lead is taken as a share of the largest, which cancels that.
+    """
+    merit = tries["val_score"].astype(float)
+    if _has_both_scores(tries):
+        lead = tries["val_concept_auc"].astype(float) - 0.5
+        share = (lead / np.fmax(lead.max(), LEAST_LEAD)).fillna(0)
+        merit = tries["val_task_accuracy"].astype(float) + share / 2
+    return int(merit.fillna(-math.inf).argmax())
+
+
+def _has_both_scores(runs: pd.DataFrame) -> bool:
+    """Runs that were stored with the mean of the two alone can be ranked only by that."""
+    if not set(VALIDATION) <= set(runs.columns):
+        return False
+    return runs["val_task_accuracy"].isna().equals(runs["val_score"].isna())
 
 
 def tuned(runs: pd.DataFrame, within: Sequence[str] = ("noise", "weights")) -> pd.DataFrame:
     """Of a grid, the best try of each method and seed, at each value of ``within``."""
-    grids = runs.reset_index(drop=True).groupby(["method", "seed", *within], sort=False)
+    scored = runs.reset_index(drop=True)
+    if not _has_both_scores(runs):  # Every method must be chosen by one rule.
+        scored = scored.drop(columns="val_task_accuracy", errors="ignore")
+    grids = scored.groupby(["method", "seed", *within], sort=False)
     return runs.iloc[[tries.index[best_try(tries)] for _, tries in grids]]
 
 

@@ -82,6 +82,7 @@ class Job:
             "seeing plateaus": settings.schedule == "plateau" and settings.stop_on == "never",
             "with one dropout mask": settings.sharpness > 0,
             "with a minimised temperature": self.task == "occlusion",
+            "with a bounded repair": self.task == "audit",
         }
         return ", ".join([self.task, *(mend for mend, applies in mends.items() if applies)])
 

@@ -25,7 +25,7 @@ CONCEPT_WEIGHTS = {"cpo": (3, 10, 30), "bce": (1, 3, 10)}
 #: As many for a third loss, of whose scale we know nothing.
 WIDE_WEIGHTS = (1, 5, 25)
 NO_CONCEPTS = {"model": "no_concepts", "loss": "bce", "randint": 0}
-NO_CONCEPTS |= {"repair": False, "soft_repair": False}
+NO_CONCEPTS |= {"repair": False, "soft_repair": False, "bounded_repair": False}
 #: The runs are planned without the data, so they are given the defaults that follow from those.
 OF_THE_DATA = ("data", "backbone", "image_size", "whole_image")
 

@@ -16,7 +16,7 @@ from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial.data.sets import DATA_SETS, PACKED
 from cpo_tutorial.data.sets.folders import data_root
 from cpo_tutorial.data.tables.reader import is_table
-from cpo_tutorial.experiments.comparisons import best_try
+from cpo_tutorial.experiments.comparisons import VALIDATION, best_try
 from cpo_tutorial.experiments.experiment_file import Plan, read_experiment
 from cpo_tutorial.experiments.jobs import Address, Job, run_here, run_on
 from cpo_tutorial.experiments.measures import MEASURES, Measure
@@ -87,19 +87,20 @@ def _best(plan: Plan, trials: list[Outcome]) -> Values | Exception:
     for failure in failures:
         if not isinstance(failure, TrainingError):  # A rate that diverges is an answer.
             return failure
-    tries = pd.DataFrame({"val_score": map(_score, trials)}, dtype=float)
+    tries = pd.DataFrame(map(_scores, trials), dtype=float)
     if tries["val_score"].isna().all():
         return TrainingError(f"No candidate could be tuned. {failures[0] if failures else ''}")
     return plan.settings | plan.candidates[best_try(tries)]
 
 
-def _score(trial: Outcome) -> float | None:
-    return trial.saved()[0]["val_score"] if isinstance(trial, Job) else None
+def _scores(trial: Outcome) -> Values:
+    row = trial.saved()[0] if isinstance(trial, Job) else {}
+    return {name: row.get(name) for name in VALIDATION}
 
 
 def _trial_row(method: str, values: Values, trial: Outcome) -> Values:
     error = explained(trial) if isinstance(trial, Exception) else ""
-    return {"method": method, **as_cells(values), "val_score": _score(trial), "error": error}
+    return {"method": method, **as_cells(values), **_scores(trial), "error": error}
 
 
 def _rows(plan: Plan, outcome: Outcome, measure: Measure) -> list[Values]:

@@ -1,14 +1,22 @@
-"""Test scores with 95% intervals, which allow for the luck of the test images."""
+"""Test scores with 95% intervals, which allow for the luck of the test images.
+
+Where rows come in groups, such as a patient's images, it is whole groups that might have been
+others. Each score's variance is then the jackknife's, with one group left out at a time.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 from torch import Tensor
 
 from cpo_tutorial.metrics import outranked
 
 Z = 1.96
+#: With fewer rows of the rarer label than this, DeLong's variance is too rough to use.
+LEAST_OF_RARER = 10
+Groups = np.ndarray | None
 
 
 class Score(NamedTuple):
@@ -17,13 +25,21 @@ class Score(NamedTuple):
     high: float = math.nan
 
 
-def share(hits: Tensor) -> Score:
-    return _wilson(hits.double().mean().item(), len(hits)) if len(hits) else Score()
+def share(hits: Tensor, groups: Groups = None) -> Score:
+    if not len(hits):
+        return Score()
+    values = hits.double().numpy()
+    if groups is None:
+        return _wilson(values.mean(), len(values))
+    pulls = (values - values.mean()) / len(values)
+    trials = _trials(values.mean(), pulls, groups) or len(np.unique(groups))
+    return _wilson(values.mean(), min(trials, len(values)))
 
 
-def aucs(scores: Tensor, labels: Tensor) -> tuple[Score, list[Score]]:
+def aucs(scores: Tensor, labels: Tensor, groups: Groups = None) -> tuple[Score, list[Score]]:
     """The mean ROC-AUC and each concept's, with the variance of DeLong et al. (1988)."""
     found, pulls, counts = [], np.zeros(len(labels)), []
+    owners = np.arange(len(labels)) if groups is None else groups
     for score, truth in zip(scores.T.double().numpy(), labels.T.numpy(), strict=True):
         on, off = score[truth == 1], score[truth == 0]
         if not len(on) * len(off):
@@ -34,18 +50,36 @@ def aucs(scores: Tensor, labels: Tensor) -> tuple[Score, list[Score]]:
         pull, auc = np.zeros(len(labels)), beats.mean()
         pull[truth == 1], pull[truth == 0] = (beats - auc) / len(on), (loses - auc) / len(off)
         pulls += pull
-        counts.append(min(len(on), len(off)))
-        found.append(_with_variance(auc, float(pull @ pull), counts[-1]))
+        counts.append(min(len(np.unique(owners[truth == label])) for label in (0, 1)))
+        found.append(_of_auc(auc, pull, groups, counts[-1]))
     if not counts:
         return Score(), found
     mean = float(np.nanmean([each.value for each in found]))
-    return _with_variance(mean, float(pulls @ pulls) / len(counts) ** 2, max(counts)), found
+    return _of_auc(mean, pulls / len(counts), groups, max(counts)), found
 
 
-def _with_variance(value: float, variance: float, rarer: int) -> Score:
-    """As a share of so many trials as would have that variance. With none, of the rarer label."""
-    is_known = variance > 1e-12 and rarer >= 10
-    return _wilson(value, value * (1 - value) / variance if is_known else rarer)
+def _of_auc(auc: float, pulls: np.ndarray, groups: Groups, rarer: int) -> Score:
+    trials = _trials(auc, pulls, groups) if rarer >= LEAST_OF_RARER else 0
+    return _wilson(auc, trials or rarer)
+
+
+def _trials(value: float, pulls: np.ndarray, groups: Groups) -> float:
+    """So many independent trials would be as uncertain (Korn and Graubard, 1998). 0 if unknown.
+
+    Args:
+        pulls: How far each row moves the value.
+    """
+    widening = 1.0
+    if groups is not None:
+        numbers = np.unique(groups, return_inverse=True)[1]
+        sizes = np.bincount(numbers)
+        if len(sizes) < 2:
+            return 0
+        moves = np.bincount(numbers, pulls) / (1 - sizes / len(pulls))  # If it were left out.
+        pulls = (moves - moves.mean()) * math.sqrt(1 - 1 / len(sizes))
+        widening = (stdtrit(len(sizes) - 1, 0.975) / Z) ** 2  # Few groups give a rough variance.
+    variance = float(pulls @ pulls) * widening
+    return value * (1 - value) / variance if variance > 1e-12 else 0
 
 
 def _wilson(value: float, count: float) -> Score:

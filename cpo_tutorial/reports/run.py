@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from textwrap import fill
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -15,13 +17,13 @@ from cpo_tutorial.data.dataset import ConceptData, group_numbers
 from cpo_tutorial.evaluation import answers, corrected_in_turn, seen_in_training
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.reports.intervals import aucs, share
+from cpo_tutorial.reports.changes import changes_in_words
+from cpo_tutorial.reports.intervals import Score, aucs, share
 from cpo_tutorial.reports.pages import render
+from cpo_tutorial.reports.verdict import LEARNED, Verdict
 from cpo_tutorial.running.calibration import Calibration
 
-#: A concept is not learned below this ROC-AUC, and a value is rarely found below this recall.
-LEARNED, FOUND = 0.6, 0.25
-#: Fewer test images than this say too little of a value, or of what corrections do.
+#: Fewer test images than this say too little of a probability, or of what corrections do.
 ENOUGH = 10
 CURVE_POINTS = 30
 SCORES = {
@@ -30,6 +32,23 @@ SCORES = {
     "concept_balanced_accuracy": "concept balanced accuracy",
     "corrected_accuracy": "task accuracy, all concepts corrected",
 }
+
+
+@dataclass(frozen=True)
+class LabelCheck:
+    """What an audit says of a run's labels. A share is 0 where it gives no cause for a warning.
+
+    Attributes:
+        contradicted: The share of labels that the evidence would have guessed otherwise.
+        flip_rate: The share that look like random flips.
+        floor: If they do not, the share that dissent even where the evidence is surest.
+        test_floor: The same share, of the test labels.
+    """
+
+    contradicted: float
+    flip_rate: float = 0.0
+    floor: float = 0.0
+    test_floor: float = 0.0
 
 
 class Report:
@@ -41,10 +60,17 @@ class Report:
         data: ConceptData,
         history: pd.DataFrame,
         baseline: tuple[Tensor, Tensor],
-        repaired: bool,
+        labels: LabelCheck | None,
+        changes: pd.DataFrame | None,
     ) -> None:
-        """``baseline`` is logistic regression's concept logits and class logits."""
-        self.model, self.data, self.history, self.repaired = model, data, history, repaired
+        """
+        Args:
+            baseline: Logistic regression's concept logits and class logits.
+            labels: ``None`` if there are too few to check.
+            changes: What the repair changed, if the run had one.
+        """
+        self.model, self.data, self.history = model, data, history
+        self.labels, self.changes = labels, changes
         self.test = test = data.test.hardened()
         self.raw = answers(model, test.inputs)
         self.calibration = model.calibration or Calibration.none(model.concepts)
@@ -52,19 +78,23 @@ class Report:
         self.guesses = self.raw.class_logits.argmax(1)
         self.sureness = self.calibration.class_prob(self.raw.class_logits, self.guesses[:, None])
         self.right = self.guesses == test.classes
-        self.accuracy = share(self.right)
-        self.auc, self.aucs = aucs(self.raw.concept_logits, test.concepts)
+        self.accuracy = share(self.right, test.groups)
+        self.auc, self.aucs = aucs(self.raw.concept_logits, test.concepts, test.groups)
         corrected = answers(model, test.inputs, test.concepts).class_logits.argmax(1)
         self.before = self.right[test.has_labels]
         self.after = (corrected == test.classes)[test.has_labels]
-        self.corrected = share(self.after)
+        self.corrected = self._share(corrected == test.classes, test.has_labels)
         self.seen_in_training = seen_in_training(model, test)
         self.has_concepts = bool(self.raw.concept_logits.any())
         concept_logits, class_logits = baseline
         self.baseline = {
-            "accuracy": share(class_logits.argmax(1) == test.classes),
-            "auc": aucs(concept_logits, test.concepts)[0],
+            "accuracy": share(class_logits.argmax(1) == test.classes, test.groups),
+            "auc": aucs(concept_logits, test.concepts, test.groups)[0],
         }
+
+    def _share(self, hits: Tensor, rows: Tensor) -> Score:
+        groups = self.test.groups
+        return share(hits[rows], None if groups is None else groups[rows.numpy()])
 
     def page(self, settings: Any) -> bytes:
         return render("report.html", report=self, settings=settings, span=_span)
@@ -87,12 +117,36 @@ class Report:
             lines.append(
                 f"  Only {labelled:,} of {rows:,} test rows have concept labels to correct."
             )
-        return "\n\n".join(["\n".join(lines), *(fill(warning, 80) for warning in self.warnings)])
+        paragraphs = ["\n".join(lines), *(fill(each, 80) for each in self.verdict.paragraphs)]
+        if self.changes is not None and len(self.changes):
+            paragraphs.append(f"What the repair changed:\n{changes_in_words(self.changes)}")
+        return "\n\n".join(paragraphs)
 
     @cached_property
+    def verdict(self) -> Verdict:
+        return Verdict(self)
+
+    @property
     def warnings(self) -> list[str]:
-        text = render("warnings.txt", report=self, LEARNED=LEARNED, FOUND=FOUND)
-        return [" ".join(each.split()) for each in text.decode().split("\n¶") if each.strip()]
+        return self.verdict.warnings
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        """Worst first, with each one's recall as ``value``, ``low`` and ``high``."""
+        members = [self.test.classes == number for number in range(len(self.data.class_names))]
+        table = pd.DataFrame([self._share(self.right, rows) for rows in members])
+        table["name"] = self.data.class_names
+        table["size"] = [int(rows.sum()) for rows in members]
+        table["found"] = [int(self.right[rows].sum()) for rows in members]
+        return table.sort_values(["value", "size"], ascending=[True, False], kind="stable")
+
+    @property
+    def shared_groups(self) -> list[str]:
+        """Those that have rows in the test split, and in one that the model learned from."""
+        seen = [each.groups for each in (self.data.train, self.data.val) if each.groups is not None]
+        if self.test.groups is None or not seen:
+            return []
+        return np.intersect1d(self.test.groups, np.concatenate(seen)).tolist()
 
     @cached_property
     def concepts(self) -> pd.DataFrame:
@@ -106,9 +160,6 @@ class Report:
         table["specificity"] = table.cleared / table.zeros
         table["worst"] = table[["value", "recall", "specificity"]].min(axis=1, skipna=False)
         table["unlearned"] = table.value < LEARNED
-        missed = (table.recall < FOUND) & (table.ones >= ENOUGH / 2)
-        overcalled = (table.specificity < FOUND) & (table.zeros >= ENOUGH / 2)
-        table["rarely_right"] = (missed | overcalled) & ~table.unlearned
         return table.sort_values(["unlearned", "worst"], ascending=[False, True], kind="stable")
 
     @property
@@ -133,29 +184,6 @@ class Report:
         harm = after - before > 2 * math.sqrt(after + before)
         idle = after >= ENOUGH and after > 0.9 * before and self.corrected.value < 0.95
         return self.has_concepts and (harm or idle)
-
-    @cached_property
-    def doubt(self) -> float:
-        return self._floor(self.probs, self.test.concepts)
-
-    @cached_property
-    def random_errors(self) -> float:
-        """The floor in the validation labels, which come from where the training labels do."""
-        val = self.data.val.hardened()
-        probs = self.calibration.concept_probs(answers(self.model, val.inputs).concept_logits)
-        return 0.0 if self.repaired else self._floor(probs, val.concepts) or self.doubt
-
-    def _floor(self, probs: Tensor, labels: Tensor) -> float:
-        """The share of labels that go against the model's surest answers, if it is a floor.
-
-        A model's own mistakes thin out as it gets surer. Wrong labels do not.
-        """
-        learned = torch.tensor([each.value > LEARNED for each in self.aucs])
-        rank = (-(probs - 0.5).abs()).where(labels.isfinite(), 1).argsort(0).argsort(0)
-        quarter = (4 * rank // labels.isfinite().sum(0).clamp(min=1)).where(learned, -1)
-        surest, next_surest = (share((probs.round() != labels)[quarter == n]) for n in (0, 1))
-        is_floor = surest.low > 0.02 and surest.value > 0.75 * next_surest.value
-        return surest.value if is_floor else 0.0
 
     @property
     def correction_curve(self) -> pd.DataFrame:

@@ -28,7 +28,7 @@ def logistic_regression(model: ConceptModel, data: ConceptData) -> tuple[Tensor,
     train = data.train.take(
         torch.randperm(len(data.train), generator=stream(0, "baseline"))[:MOST_ROWS]
     )
-    features = [_features(model, split) for split in (train, data.val, data.test)]
+    features = [features_of(model, split) for split in (train, data.val, data.test)]
     scaling = Standardise(features[0].shape[1])
     scaling.measure(features[0])
     inputs, val, test = map(scaling, features)
@@ -65,7 +65,7 @@ def logistic_regression(model: ConceptModel, data: ConceptData) -> tuple[Tensor,
     )
 
 
-def _features(model: ConceptModel, split: Split) -> Tensor:
+def features_of(model: ConceptModel, split: Split) -> Tensor:
     """The frozen features or, if the backbone was trained, those that it learned."""
     if split.inputs.ndim == 2:
         return split.inputs[:].float().cpu()

@@ -22,6 +22,7 @@ WHEN_FROZEN = {
     "randint": 0.15,
     "weight_decay": 0.1,
     "stop_on": "never",
+    "refit_head": True,
 }
 WHEN_FINETUNED = {
     "learning_rate": 0.01,
@@ -67,7 +68,7 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
     if "model" in given:
         defaults |= model_class(given["model"]).usual_settings
     if given.get("repair"):
-        defaults["soft_repair"] = True
+        defaults["soft_repair"] = defaults["bounded_repair"] = True
         prefers = loss_named((defaults | given).get("loss", Settings.loss)).is_preference
         if given.get("soft_repair", True) and prefers and not given.get("whole_set"):
             # It ranks concepts as BCE does, and still leaves the class head soft probabilities.

@@ -16,6 +16,7 @@ from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.alignment import data_for
 from cpo_tutorial.running.calibration import calibration_of
+from cpo_tutorial.running.class_head import refit_class_head
 from cpo_tutorial.running.probes import check_repeats, probe
 from cpo_tutorial.running.sharpness import SharpnessAwareStage
 from cpo_tutorial.storage.checkpoints import Checkpoint
@@ -75,6 +76,8 @@ def fit(
         for stage in _resume(saver, todo, data) if saver else todo:
             _train(stage, data, saver, watch, progress)
     model.eval()
+    if recipe.refit_head and model.additive and todo[-1].name != "concepts":
+        refit_class_head(model, data, recipe.randint, seed)
     if calibrate:
         model.calibration = calibration_of(model, data.val, columns_from=data)
     return pd.DataFrame([row for stage in todo for row in stage.history()])

@@ -87,7 +87,7 @@ def with_repair(
     labels = folder.kept_repair(data.identity()) if folder else None
     is_of_another_run = labels and not settings.soft_repair and _is_soft(labels["train"], data)
     if labels is None or is_of_another_run:
-        labels = _repaired(data, settings.audit_backbone, settings.soft_repair)
+        labels = _repaired(data, settings)
         if folder:
             folder.keep_repair(data.identity(), labels)
     return with_labels(data, labels["train"], labels["val"], settings.soft_repair)
@@ -97,13 +97,14 @@ def _is_soft(labels: Tensor, data: ConceptData) -> bool:
     return bool(labels.frac().nan_to_num().any()) and not data.train.soft_labels
 
 
-def _repaired(data: ConceptData, backbone: str, soft: bool) -> dict[str, Tensor]:
+def _repaired(data: ConceptData, settings: Settings) -> dict[str, Tensor]:
+    backbone, soft, bounded = settings.audit_backbone, settings.soft_repair, settings.bounded_repair
     groups = [None if s.groups is None else s.groups.tolist() for s in (data.train, data.val)]
     first = data.train.inputs[:1]  # The same images may be seen at another size or precision.
     labelled = data.concept_names, data.train.identity(), data.val.identity()
-    key = digest(labelled, groups, tensor_digest(first), backbone, soft)
+    key = digest(labelled, groups, tensor_digest(first), backbone, soft, bounded)
     if key not in _LATEST:
-        mended, _ = repair(data, backbone=backbone, soft=soft, progress=False)
+        mended, _ = repair(data, backbone=backbone, soft=soft, bounded=bounded, progress=False)
         _LATEST.clear()
         _LATEST[key] = {name: mended.splits[name].concepts for name in ("train", "val")}
     return {name: labels.clone() for name, labels in _LATEST[key].items()}

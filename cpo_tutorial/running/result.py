@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial._support.errors import InputError, notice
@@ -15,9 +16,11 @@ from cpo_tutorial._support.own_code import Own
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.tables.text import inert_table
 from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.reports.changes import changes_by_class
 from cpo_tutorial.reports.run import Report
 from cpo_tutorial.running.baseline import logistic_regression
 from cpo_tutorial.running.fit import new_stage
+from cpo_tutorial.running.label_check import check_labels
 from cpo_tutorial.running.probes import check_repeats
 from cpo_tutorial.running.provenance import provenance
 from cpo_tutorial.running.settings import Settings
@@ -45,6 +48,7 @@ class Run:
     history: pd.DataFrame
     metrics: dict[str, Any]
     _probe: Values = field(default_factory=dict, kw_only=True)
+    _before_repair: ConceptData | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"Run({self.settings.model} with {self.settings.loss} on {self.data.name})"
@@ -57,7 +61,10 @@ class Run:
     @cached_property
     def report(self) -> Report:
         baseline = logistic_regression(self.model, self.data)
-        return Report(self.model, self.data, self.history, baseline, self.settings.repair)
+        given = self._before_repair or self.data
+        changes = _changes(given, self.data) if self.settings.repair else None
+        labels = check_labels(self.model, given)
+        return Report(self.model, self.data, self.history, baseline, labels, changes)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write the model, its settings, history, metrics and report into ``folder``."""
@@ -66,6 +73,15 @@ class Run:
             if not overwrite:
                 place.check_unused("overwrite=True")
             write_files({place.path / name: content for name, content in run_files(self).items()})
+
+
+def _changes(given: ConceptData, repaired: ConceptData) -> pd.DataFrame:
+    before, after = (
+        torch.cat([each.train.hardened().concepts, each.val.hardened().concepts])
+        for each in (given, repaired)
+    )
+    classes = torch.cat([given.train.classes, given.val.classes])
+    return changes_by_class(before, after, classes, given.concept_names, given.class_names)
 
 
 def run_files(run: Run) -> dict[str, bytes]:

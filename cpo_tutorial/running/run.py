@@ -2,11 +2,16 @@
 
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.evaluation import answers
+from cpo_tutorial.metrics import task_accuracy, validation_score
 from cpo_tutorial.models import ConceptModel, build_model
 from cpo_tutorial.running.calibration import calibration_of
 from cpo_tutorial.running.evaluate import evaluate
@@ -82,7 +87,7 @@ def pipeline(
 
     probed = probe(settings.architecture(data), settings.loss, data.train)
     if folder and folder.is_finished:
-        return read_run(folder.path, data, settings, probed)
+        return replace(read_run(folder.path, data, settings, probed), _before_repair=noisy)
 
     # Train.
     model = new_model(data, settings)
@@ -104,7 +109,7 @@ def pipeline(
     # Score.
     metrics = {
         **evaluate(model, data.splits[score_on], precision=settings.precision),
-        "val_score": float(history["val_score"][history["best"]].iloc[-1]),
+        **_validation_scores(model, data, history, settings),
         "epochs_run": len(history),
         "seconds": round(time.perf_counter() - start, 2),
         "parameters": sum(weight.numel() for weight in model.parameters()),
@@ -112,10 +117,22 @@ def pipeline(
     }
 
     # Report. Without a folder, the report is made when it is first shown.
-    result = Run(settings, data, model, history, metrics, _probe=probed)
+    result = Run(settings, data, model, history, metrics, _probe=probed, _before_repair=noisy)
     if folder and folder.keeps_result:
         folder.write_result(run_files(result))
     return result
+
+
+def _validation_scores(
+    model: ConceptModel, data: ConceptData, history: pd.DataFrame, settings: Settings
+) -> dict[str, float]:
+    """Those of the epoch that was kept, unless its class head was fitted again."""
+    kept = history[history["best"]].iloc[-1]
+    accuracy, auc = float(kept["val_task_accuracy"]), float(kept["val_concept_auc"])
+    if settings.refit_head:
+        accuracy = task_accuracy(answers(model, data.val.inputs).class_logits, data.val.classes)
+    score = validation_score(accuracy, auc)
+    return {"val_score": score, "val_task_accuracy": accuracy, "val_concept_auc": auc}
 
 
 def new_model(data: ConceptData, settings: Settings) -> ConceptModel:

@@ -55,6 +55,9 @@ class Settings(TableOptions, ModelOptions, Recipe):
     noisy_validation: bool = setting(True, "add the noise to the validation labels too")
     repair: bool = setting(False, "infer the true labels, and train on those")
     soft_repair: bool = setting(False, "train on their probabilities (default: on, with repair)")
+    bounded_repair: bool = setting(
+        False, "change only what flips explain (default: on, with repair)"
+    )
     model: str = setting("cbm", ", ".join(MODELS))
     backbone: str = setting(SMALL_CNN, "cnn, or a timm model (default for photographs: DINOv2)")
     finetune: bool = setting(False, "train a timm backbone, which is otherwise frozen")
@@ -69,8 +72,9 @@ class Settings(TableOptions, ModelOptions, Recipe):
         super().__post_init__()
         model_class(self.model).check_loss(loss_named(self.loss))
         check_noise(self.noise_kind, self.noise_on_zeros)
-        if self.soft_repair and not self.repair:
-            raise InputError("soft_repair says how to repair. Add repair, or leave it out.")
+        for name in ("soft_repair", "bounded_repair"):
+            if getattr(self, name) and not self.repair:
+                raise InputError(f"{name} says how to repair. Add repair, or leave it out.")
         if self.noise_kind == "certainty" and self.noise:
             raise InputError("Noise by certainty has its own rates. Leave noise out.")
         if self.finetune and self.backbone in (SMALL_CNN, GIVEN_FEATURES):

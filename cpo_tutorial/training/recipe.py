@@ -45,6 +45,7 @@ class Recipe(Checked):
     augment: bool = setting(False, "crop, mirror and jitter the training images")
     rotation: NotNegative = setting(0.0, "with augment, the most degrees to turn an image")
     precision: Precision = setting("auto", "of the forward pass")
+    refit_head: bool = setting(False, "at the end, fit a linear class head until it converges")
     sharpness: NotNegative = setting(0.0, "the radius of sharpness-aware minimisation")
 
     def __post_init__(self) -> None:

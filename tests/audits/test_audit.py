@@ -8,7 +8,7 @@ import torch
 from cpo_tutorial import InputError, add_noise, recorded
 from cpo_tutorial.audit import audit_labels, repair
 from cpo_tutorial.audit.evidence import Votes, _kernel_map, _left_out, folds_of
-from cpo_tutorial.audit.review import SUSPECT, choose
+from cpo_tutorial.audit.findings import SUSPECT
 from cpo_tutorial.data import wbcatt_features
 from cpo_tutorial.noise import flip_labels
 
@@ -80,7 +80,7 @@ def test_exceptions_that_no_image_shows_pass_for_flips_until_a_review():
     labels = flip_labels(truth, 0.1, generator=lots)
     wrong, found = share_wrong(labels, truth), audit_labels(features, labels, classes)
     assert found.flip_rate > 2 * wrong and "unusual but correct" in str(found)
-    reviewed = truth.where(torch.rand(truth.shape, generator=lots) < 0.03, torch.nan)
+    reviewed = truth.where(found.to_review, torch.nan)
     least, most = audit_labels(features, labels, classes, reviewed=reviewed).rate_range
     assert least < wrong < most < found.flip_rate
 
@@ -116,8 +116,7 @@ def test_labels_that_cannot_settle_the_rate_say_so_and_claim_nothing():
 
 def test_a_review_settles_the_rate_and_calibrates_the_rest():
     features, truth, labels, classes = graded()
-    doubt = audit_labels(features, labels, classes).p_wrong.flatten()
-    asked = choose(doubt, int((doubt > SUSPECT).sum()))
+    asked = audit_labels(features, labels, classes).to_review.flatten().nonzero()[:, 0]
     assert len(asked.unique()) == 200
     reviewed = torch.full_like(labels, torch.nan).put_(asked, truth.take(asked))
     found = audit_labels(features, labels, classes, reviewed=reviewed)

@@ -132,7 +132,7 @@ def test_the_review_is_read_back_and_its_answers_are_never_replaced(table):
     audit_table(table, "out", **RING)
     review = pd.read_csv("out/review.csv", dtype=str)
     assert list(review) == ["image", "concept", "label", "truth"] and review["truth"].isna().all()
-    assert len(review) == 119 and set(review["image"][:2]) == {"'=3.png", "6.png"}
+    assert len(review) == 119
     review.assign(truth=review["label"]).to_csv("out/review.csv", index=False)
     filled = Path("out/review.csv").read_bytes()
     command = ["audit", "labels.csv", "--out", "out", "--ignore-columns", "ring", "--overwrite"]
@@ -158,7 +158,7 @@ def test_a_review_as_typed_mends_and_fills_what_it_names(table):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        (["99.png,wing,red"], "no file '99.png'"),
+        (["99.png,wing,red"], "another table.*'99.png'"),
         (["1.png,tail,1"], "no concept 'tail'"),
         (["1.png,wing,green"], "'green' is no answer"),
         (["1.png,wing,red", "1.png,wing::blue,1"], "Row 3.*says otherwise"),

@@ -102,3 +102,16 @@ def test_an_earlier_answer_can_be_corrected(page, table):
     page.locator("#earlier input:checked").press("n")
     saved_cells(page, "review.csv")
     assert pd.read_csv("review.csv").dropna()["truth"].tolist() == [0]
+
+
+def test_a_newer_answer_in_the_file_replaces_the_browsers(page, table):
+    question = page.locator("#checks fieldset[data-concept=wing]").first
+    question.get_by_label("cannot tell").click()
+    image = question.get_attribute("data-image")
+    saved_cells(page, "first.csv")
+    pd.DataFrame({"image": [image], "concept": "wing", "truth": "red"}).to_csv(
+        "first.csv", index=False
+    )
+    audit_table(table, "second", reviewed="first.csv", **OPTIONS)
+    page.goto(Path("second/audit.html").absolute().as_uri())
+    assert saved_cells(page, "second.csv") == {(image, "wing")}

@@ -114,9 +114,12 @@ def test_a_failure_midway_leaves_no_cache(images):
 
 
 def test_an_interrupted_write_keeps_the_old_file(tmp_path):
-    path = tmp_path / "result.txt"
+    path = tmp_path / "folder" / "result.txt"
+    path.parent.mkdir()
     path.write_text("old")
     with pytest.raises(KeyboardInterrupt), atomic(path) as scratch:
         scratch.write_text("half")
         raise KeyboardInterrupt
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("result.txt", "old")]
+    assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [
+        ("result.txt", "old")
+    ]

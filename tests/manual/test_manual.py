@@ -59,7 +59,7 @@ def test_every_setting_is_described_and_the_recipes_are_the_defaults():
     ).settings
     recipes = [make_settings(), frozen, make_settings(finetune=True)]
     rows = USING.split("| fine-tuned |\n")[1].split("\n\n")[0].splitlines()[1:]
-    assert len(rows) == 15
+    assert len(rows) == 16
     for row in rows:
         name, *stated = (cell.strip(' `"') for cell in row.strip("|").split("|"))
         assert stated == [str(getattr(recipe, name)).removesuffix(".0") for recipe in recipes]

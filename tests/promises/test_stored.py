@@ -129,7 +129,7 @@ def test_a_model_without_hashes_is_scored_on_the_given_rows_with_a_warning():
 def test_a_run_with_own_code_goes_on_unless_that_was_edited(epochs, part):
     for folder in ("own_finished", "own_stopped"):
         with pytest.raises(InputError, match="another run"):
-            own_run(folder, part, scale=3)
+            own_run(folder, part, scale=10)
     finished, resumed = (own_run(folder, part) for folder in ("own_finished", "own_stopped"))
     assert len(epochs) == 2
     losses = finished.history["train_loss"].tolist()

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from freeze import stopped_after
@@ -19,6 +21,7 @@ from cpo_tutorial import (
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
 from cpo_tutorial.data import cub_features
+from cpo_tutorial.experiments.comparisons import best_try
 from cpo_tutorial.metrics import task_accuracy
 from cpo_tutorial.running.predict import predict
 
@@ -122,3 +125,11 @@ def test_the_benchmarks_best_try_is_the_first_that_validates_best_and_never_a_fa
     runs = recorded.results("benchmark").query("track == 'cub_clean' and method == 'CBM-CPO'")
     tries = runs.query("seed == 0").assign(val_score=[float("nan"), 0.5, 0.5])
     assert recorded.best_tries(tries)["concept_weight"].item() == tries["concept_weight"].iloc[1]
+
+
+@pytest.mark.parametrize("flips", [0, 0.2, 0.4])
+def test_flips_do_not_change_which_try_is_best(flips):
+    accuracy, true_auc = np.array([0.86, 0.83, 0.60]), np.array([0.74, 0.87, 0.88])
+    auc = 0.5 + (true_auc - 0.5) * (1 - 2 * flips)
+    scores = {"val_task_accuracy": accuracy, "val_concept_auc": auc}
+    assert best_try(pd.DataFrame(scores | {"val_score": (accuracy + auc) / 2})) == 1

@@ -69,7 +69,9 @@ def test_flipped_test_labels_are_in_doubt():
     def flip(concepts, classes, rng):
         concepts[:] = abs(concepts - (rng.random(concepts.shape) < 0.1))
 
-    assert run(made_up(flip), epochs=15).report.doubt == pytest.approx(0.1, abs=0.03)
+    for settings in ({"epochs": 15}, {"epochs": 1}, {"epochs": 15, "repair": True}):
+        labels = run(made_up(flip), **settings).report.labels
+        assert (labels.flip_rate, labels.test_floor) == pytest.approx((0.1, 0.1), abs=0.04)
 
 
 def test_the_baseline_is_as_good_as_scikit_learns():
@@ -136,3 +138,34 @@ def test_every_kind_of_model_has_a_report_even_with_no_test_label(few_birds, mod
     for data in (few_birds, replace(few_birds, test=unknown)):
         page = run(data, model=model, epochs=1, embedding_samples=2)._repr_html_()
         assert "no better than chance" in page and " nan" not in page and "&gt;nan" not in page
+
+
+def test_the_verdict_leads_with_a_class_that_is_missed():
+    def hidden(concepts, classes, rng):
+        classes[rng.random(1500) < 0.02] = 4
+
+    verdict = run(made_up(hidden), epochs=15).report.verdict
+    assert verdict.paragraphs[0].startswith("The worst class is found 0 times in ")
+    assert verdict.warnings[0].startswith("1 class is mostly missed")
+    assert not any("Every class" in each for each in verdict.passed)
+
+
+def test_a_class_with_no_test_image_gets_no_all_clear():
+    data = made_up()
+    data = replace(data, test=data.test.take(data.test.classes != 3))
+    assert headlines(data) == ["1 class is hardly tested"]
+
+
+def test_the_verdict_leads_with_patients_who_cross_the_splits():
+    data = made_up().map_splits(lambda s: replace(s, groups=(np.arange(len(s)) % 30).astype(str)))
+    first = run(data, epochs=2).report.verdict.paragraphs[0]
+    assert first.startswith("The scores are flattered. 30 groups")
+
+
+def test_intervals_allow_for_groups():
+    rng, patients, held = np.random.default_rng(0), np.arange(300) // 30, []
+    for _ in range(300):
+        hits = torch.tensor(rng.random(300) < rng.beta(0.8, 0.2, 10)[patients])
+        held.append([each.low < 0.8 < each.high for each in (share(hits, patients), share(hits))])
+    grouped, independent = np.mean(held, 0)
+    assert grouped > 0.88 and independent < 0.5

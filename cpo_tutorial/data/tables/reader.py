@@ -1,7 +1,7 @@
 """A table of images, classes and concepts, read whole and checked."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,8 @@ class LabelTable:
         return [name for name in ("val", "test") if name not in (self.splits or ())]
 
     def divided(self, split_by: str = "content", **facts: Any) -> ConceptData:
-        if (ids := self.loose_ids) and split_by != "row":
+        ids = self.loose_ids
+        if ids and split_by != "row":
             if self.drawn:
                 raise InputError(
                     f"{self.name}: several images share each {ids!r}, and a drawn split would "
@@ -68,7 +69,14 @@ class LabelTable:
                     f"Images that share a {ids!r} lie in different splits, which flatters scores."
                 )
         facts |= {"concept_names": self.concept_names, "class_names": self.class_names}
-        return divided(self.name, self.everything, self.splits, self.cells.rows, split_by, **facts)
+        data = divided(self.name, self.everything, self.splits, self.cells.rows, split_by, **facts)
+        if not ids:
+            return data
+        # As groups, the ids reach the report, which leads with any that cross the splits.
+        group_of_image = pd.Series(self.cells.columns[ids], self.cells.columns[self.image_column])
+        return data.map_splits(
+            lambda split: replace(split, groups=group_of_image.reindex(split.ids).to_numpy(str))
+        )
 
     def __repr__(self) -> str:
         groups, labels = {*map(group_of, self.concept_names)}, self.everything.concepts

@@ -14,6 +14,7 @@ from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit import repair
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.evaluation import scores as scores_on
+from cpo_tutorial.experiments.comparisons import VALIDATION
 from cpo_tutorial.experiments.measures.crops import lost_to_crops
 from cpo_tutorial.experiments.measures.gradients import compare_gradients
 from cpo_tutorial.experiments.measures.memorisation import best_and_last, memorisation_history
@@ -152,7 +153,7 @@ def tuned_stream(source: Source, settings: Settings, folder: Folder) -> pd.DataF
 def validated(source: Source, settings: Settings, folder: Folder) -> pd.DataFrame:
     """One row: what tuning maximises."""
     result = _run(source, settings, folder, score_on="val")
-    return pd.DataFrame([{"val_score": result.metrics["val_score"]}])
+    return pd.DataFrame([{name: result.metrics[name] for name in VALIDATION}])
 
 
 def validated_first_round(source: Source, settings: Settings, folder: Folder) -> pd.DataFrame:
@@ -167,7 +168,7 @@ def validated_first_round(source: Source, settings: Settings, folder: Folder) ->
         calibrate=False,
         progress=False,
     )
-    return history[history["best"]][["val_score"]].tail(1)
+    return history[history["best"]][[*VALIDATION]].tail(1)
 
 
 def _run(source: Source, settings: Settings, folder: Folder, **options: Any) -> Run:

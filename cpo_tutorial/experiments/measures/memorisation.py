@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.dataset import ConceptData
+from cpo_tutorial.experiments.comparisons import VALIDATION
 from cpo_tutorial.metrics import task_accuracy
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.evaluate import evaluate
@@ -66,7 +67,7 @@ def best_and_last(result: Run, last_weights: dict[str, Tensor], clean: ConceptDa
                 **evaluate(model, test),
                 "rounded_accuracy": task_accuracy(rounded, test.classes),
                 **repeated(model, data, clean),
-                **{key: epoch[key] for key in ("val_task_accuracy", "val_score")},
+                **{key: epoch[key] for key in VALIDATION},
             }
         )
     return pd.DataFrame(rows)

@@ -11,7 +11,7 @@ from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.evaluation import scores
-from cpo_tutorial.experiments.comparisons import best_try
+from cpo_tutorial.experiments.comparisons import VALIDATION, best_try
 from cpo_tutorial.metrics import validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.evaluate import evaluate
@@ -110,7 +110,8 @@ def _updated(
 
 def _validated(model: ConceptModel, validation: Split) -> dict[str, float]:
     found = scores(model, validation)
-    return {"val_score": validation_score(found["task_accuracy"], found["concept_auc"])}
+    accuracy, auc = found["task_accuracy"], found["concept_auc"]
+    return dict(zip(VALIDATION, (validation_score(accuracy, auc), accuracy, auc), strict=True))
 
 
 def _rounds(split: Split, seed: int) -> list[Split]:

@@ -5,7 +5,8 @@ const nameOf = ({ dataset }) => JSON.stringify([dataset.image, dataset.concept])
 const choicesOf = (question) => [...question.querySelectorAll("input")];
 const chosen = (question) => question.querySelector(":checked")?.value;
 
-// What the command has read already, by cell. The browser's own answers go before these.
+// What the command has read already, by cell, and when that was saved.
+const readAt = Number(bar.dataset.reviewedAt);
 const read = new Map(
   JSON.parse(bar.dataset.answered).map(([image, concept, label, truth]) => [
     JSON.stringify([image, concept]),
@@ -39,7 +40,13 @@ function answers() {
   const kept = stored()
     .filter(([key]) => key.startsWith(prefix))
     .map(([key, value]) => [key.slice(prefix.length), JSON.parse(value)]);
-  return new Map([...first, ...read, ...kept, ...unkept]);
+  const own = [...kept, ...unkept].filter(([name, answer]) => !isOutdated(answer, read.get(name)));
+  return new Map([...first, ...read, ...own]);
+}
+
+// The newest answer stands. One that is in no file yet gives way only if it is "cannot tell".
+function isOutdated(answer, inFile) {
+  return inFile !== undefined && (answer.at ?? 0) < readAt && (answer.saved || answer.truth === "");
 }
 
 function show() {
@@ -47,8 +54,8 @@ function show() {
   for (const question of questions) {
     for (const choice of choicesOf(question)) choice.checked = choice.value === all.get(nameOf(question))?.truth;
   }
-  const open = questions.filter((question) => !read.has(nameOf(question)));
-  const done = open.filter((question) => chosen(question) !== undefined).length;
+  const open = [...new Set(questions.map(nameOf))].filter((name) => !read.has(name));
+  const done = open.filter((name) => all.has(name)).length;
   const unsaved = [...all.values()].filter((answer) => !answer.saved).length;
   document.getElementById("count").textContent = `${done} of ${open.length} answered.`;
   document.getElementById("unsaved").textContent =
@@ -65,7 +72,7 @@ function focusOn(question) {
 questions.forEach((question, number) => {
   for (const choice of choicesOf(question)) choice.name = `question-${number}`;
   question.addEventListener("change", () => {
-    keep(nameOf(question), { label: question.dataset.label, truth: chosen(question) });
+    keep(nameOf(question), { label: question.dataset.label, truth: chosen(question), at: Date.now() });
     show();
   });
   question.addEventListener("keydown", (event) => {
@@ -92,7 +99,8 @@ document.getElementById("save").addEventListener("click", () => {
   const rows = [...all].map(([name, { label, truth }]) => [...JSON.parse(name), label, truth]);
   for (const question of questions) {
     const { image, concept, label, asked } = question.dataset;
-    if (asked !== undefined && !all.has(nameOf(question))) rows.push([image, concept, label, ""]);
+    const isListed = rows.some((row) => row[0] === image && row[1] === concept);
+    if (asked !== undefined && !isListed) rows.push([image, concept, label, ""]);
   }
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
   const lines = [["image", "concept", "label", "truth"], ...rows].map((row) => row.map(quoted).join(","));

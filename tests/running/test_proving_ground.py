@@ -1,0 +1,32 @@
+"""A slice of the proving ground, from the half that the defaults are designed on."""
+
+import importlib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+FOLDER = Path(__file__).parents[2] / "book" / "proving_ground"
+#: Between them they have each kind of world, rare classes, odd units, groups and flips.
+SEEDS = (0, 6, 24)
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    return importlib.import_module
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_defaults_meet_their_targets_on_a_few_worlds(script):
+    found = script("targets").tally(pd.DataFrame(map(script("record").trial, SEEDS)))
+    assert (found["of"] > 0).all()
+    is_interval = found.index.str.contains("interval")
+    exact = found[~is_interval].dropna()
+    assert exact["met"].tolist() == exact["of"].tolist()
+    assert found["met"][is_interval].sum() >= 0.85 * found["of"][is_interval].sum()
+
+
+def test_a_seed_decides_its_world(script):
+    one, same, other = (script("worlds").world(seed) for seed in (6, 6, 8))
+    assert one.given.identity() == same.given.identity() != other.given.identity()
