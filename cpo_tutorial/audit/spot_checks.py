@@ -50,6 +50,7 @@ def count_wrong(lots: np.ndarray, wrong: np.ndarray) -> Count:
 
     A spot check with no answer may be either, so it widens the interval both ways.
     """
+    wrong = wrong.astype(float)  # In single precision, SciPy's betaincinv can give NaN.
     cells, found, answered = len(wrong), np.nansum(wrong), int(np.isfinite(wrong).sum())
     sample = _sample(wrong[first(lots, 2 * answered + 1)])
     size, hits, gaps = len(sample), np.nansum(sample), int(np.isnan(sample).sum())

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import binomtest
 
 from cpo_tutorial import Split
 from cpo_tutorial.audit import audit_table
@@ -149,3 +150,11 @@ def test_the_answers_for_a_deleted_row_are_set_aside_and_kept():
         )
     kept = pd.read_csv("again/review.csv").dropna(subset="truth")
     assert found.grounds == "review" and len(kept) == len(review) and gone in set(kept.image)
+
+
+def test_the_count_is_clopper_and_pearsons_also_in_single_precision():
+    for hits in range(1, 60):
+        wrong = np.r_[np.arange(135) < hits, np.full(9865, np.nan)].astype("float32")
+        count = count_wrong(np.arange(10_000), wrong)
+        exact = binomtest(hits, 135).proportion_ci()
+        assert (count.low + hits, count.high + hits) == pytest.approx(10_000 * np.array(exact))

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 FOLDER = Path(__file__).parents[2] / "book" / "proving_ground"
-#: Between them they have each kind of world, rare classes, odd units, groups and flips.
-SEEDS = (0, 6, 24)
+#: Blood cells with a rare class, a conjunction under flips, and patients with clean labels.
+SEEDS = (0, 6, 32)
 
 
 @pytest.fixture
