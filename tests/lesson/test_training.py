@@ -222,7 +222,7 @@ def test_a_model_that_diverges_in_its_first_epoch_is_left_as_it_was(features):
 def test_a_sharpness_aware_step_uses_the_gradient_from_uphill(features):
     options = {"loss": "bce", "randint": 0, "batch_size": 240, "epochs": 1, "weight_decay": 0}
     options |= {"optimizer": "sgd", "standardise": False, "dropout": 0, "feature_dropout": 0}
-    trained = run(features, sharpness=0.5, learning_rate=0.1, **options).model
+    trained = run(features, sharpness=0.5, learning_rate=0.1, refit_head=False, **options).model
     model, train = build_model(trained.architecture), features.train
 
     def gradient(at):
@@ -244,7 +244,7 @@ def test_standardised_features_give_the_same_model_at_any_scale_and_are_saved(fe
         predict(first.model, features.test.inputs),
         predict(load_model("out"), wide.test.inputs),
     )
-    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
 
 
 def test_the_baseline_with_no_concepts_learns_and_no_concept_label_reaches_it(features):

@@ -144,7 +144,8 @@ def test_an_audit_mends_labels(features, gpu, evidence):
     clean = features if evidence == "features" else toy_birds(classes=3, sizes=(72, 12, 12))
     options = {} if evidence == "features" else {"backbone": "cnn"}
     mended, _ = repair(add_noise(clean, 0.2), **options)
-    assert (mended.train.concepts != clean.train.concepts).float().mean() < 0.1
+    varies = clean.train.concepts.std(0) > 0  # A repair never takes a column's last 1 or 0.
+    assert (mended.train.concepts != clean.train.concepts)[:, varies].float().mean() < 0.1
 
 
 @on_cuda

@@ -101,7 +101,7 @@ def test_a_recorded_experiment_takes_no_default(path):
             "auxiliary_weight": chosen.model == "coop",
             "embedding_samples": "probcbm" in chosen.model,
             "rotation": chosen.augment,
-            "soft_repair": chosen.repair,
+            **dict.fromkeys(["soft_repair", "bounded_repair"], chosen.repair),
             "image_size": chosen.backbone != "features",
             "whole_image": chosen.backbone != "features",
             "keep_classifier": chosen.finetune and chosen.model == "cem",
