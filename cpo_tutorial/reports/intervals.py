@@ -32,7 +32,7 @@ def share(hits: Tensor, groups: Groups = None) -> Score:
     if groups is None:
         return _wilson(values.mean(), len(values))
     pulls = (values - values.mean()) / len(values)
-    trials = _trials(values.mean(), pulls, groups) or len(np.unique(groups))
+    trials = max(_trials(values.mean(), pulls, groups), _equal_groups(groups))
     return _wilson(values.mean(), min(trials, len(values)))
 
 
@@ -60,7 +60,7 @@ def aucs(scores: Tensor, labels: Tensor, groups: Groups = None) -> tuple[Score, 
 
 def _of_auc(auc: float, pulls: np.ndarray, groups: Groups, rarer: int) -> Score:
     trials = _trials(auc, pulls, groups) if rarer >= LEAST_OF_RARER else 0
-    return _wilson(auc, trials or rarer)
+    return _wilson(auc, trials or rarer if groups is None else max(trials, rarer))
 
 
 def _trials(value: float, pulls: np.ndarray, groups: Groups) -> float:
@@ -69,7 +69,7 @@ def _trials(value: float, pulls: np.ndarray, groups: Groups) -> float:
     Args:
         pulls: How far each row moves the value.
     """
-    widening = 1.0
+    widening, unseen = 1.0, 0.0
     if groups is not None:
         numbers = np.unique(groups, return_inverse=True)[1]
         sizes = np.bincount(numbers)
@@ -78,8 +78,16 @@ def _trials(value: float, pulls: np.ndarray, groups: Groups) -> float:
         moves = np.bincount(numbers, pulls) / (1 - sizes / len(pulls))  # If it were left out.
         pulls = (moves - moves.mean()) * math.sqrt(1 - 1 / len(sizes))
         widening = (stdtrit(len(sizes) - 1, 0.975) / Z) ** 2  # Few groups give a rough variance.
-    variance = float(pulls @ pulls) * widening
+        # They may all have been easy by luck, so we allow for one more that goes wholly wrong.
+        unseen = (max(value, 1 - value) / _equal_groups(groups)) ** 2
+    variance = float(pulls @ pulls) * widening + unseen
     return value * (1 - value) / variance if variance > 1e-12 else 0
+
+
+def _equal_groups(groups: np.ndarray) -> float:
+    """So many groups of one size weigh as these do, if each is no more than one trial."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def _wilson(value: float, count: float) -> Score:

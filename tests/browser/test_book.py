@@ -30,6 +30,7 @@ BROKEN_WORDS = """cells => cells.flatMap((cell) => {
 
 
 @pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("site", ["file"], indirect=True)  # A browser allows less from disk.
 def test_a_page_draws_its_maths_and_plots_and_fits_a_phone(page, site, name):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{site}/{name}.html")

@@ -162,10 +162,13 @@ def test_the_verdict_leads_with_patients_who_cross_the_splits():
     assert first.startswith("The scores are flattered. 30 groups")
 
 
-def test_intervals_allow_for_groups():
-    rng, patients, held = np.random.default_rng(0), np.arange(300) // 30, []
+@pytest.mark.parametrize(("count", "accuracy"), [(10, 0.8), (10, 0.93), (30, 0.98)])
+def test_intervals_allow_for_groups(count, accuracy):
+    rng, patients, held = np.random.default_rng(0), np.arange(30 * count) // 30, []
     for _ in range(300):
-        hits = torch.tensor(rng.random(300) < rng.beta(0.8, 0.2, 10)[patients])
-        held.append([each.low < 0.8 < each.high for each in (share(hits, patients), share(hits))])
+        ease = rng.beta(accuracy / 2, (1 - accuracy) / 2, count)
+        hits = torch.tensor(rng.random(len(patients)) < ease[patients])
+        scores = share(hits, patients), share(hits)
+        held.append([each.low < accuracy < each.high for each in scores])
     grouped, independent = np.mean(held, 0)
-    assert grouped > 0.88 and independent < 0.5
+    assert grouped > 0.93 and independent < 0.6
