@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import pandas as pd
 import torch
@@ -129,7 +130,7 @@ def _enter(
 ) -> Iterator[SetAside]:
     """Write one review into ``truth`` and ``seen``, and yield the answers that have no row."""
     known = table.images.paths if table.images else table.cells.columns[table.image_column]
-    rows = {image: row for row, image in enumerate(known)}
+    rows = {normalize("NFC", str(image)): row for row, image in enumerate(known)}
     names = cells.columns["image"]
     images = find_images(cells, "image", folder, strict=False) if table.images else names
     labels = cells.columns.get("label", [""] * len(names))
@@ -139,7 +140,7 @@ def _enter(
         for column, truths, earlier in parts
         for name, choices in _meanings(column)
     }
-    for position, image in enumerate(images):
+    for position, image in enumerate(normalize("NFC", str(each)) for each in images):
         concept, answer = (cells.columns[name][position] for name in ("concept", "truth"))
         if key(concept) not in targets:
             raise cells.fault(position, "concept", f"{table.name} has no concept {concept!r}.")

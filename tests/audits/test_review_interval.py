@@ -158,3 +158,12 @@ def test_the_count_is_clopper_and_pearsons_also_in_single_precision():
         count = count_wrong(np.arange(10_000), wrong)
         exact = binomtest(hits, 135).proportion_ci()
         assert (count.low + hits, count.high + hits) == pytest.approx(10_000 * np.array(exact))
+
+
+def test_a_name_whose_accent_is_saved_another_way_keeps_its_answer():
+    table, _ = as_table(0)
+    table.loc[0, "image"] = "\u00e9.png"
+    np.save("features.npy", np.load("features.npz")["features"])
+    review = pd.DataFrame({"image": ["e\u0301.png"], "concept": "a", "truth": 1 - table.a[0]})
+    with pytest.warns(UserWarning, match="answers are used"):
+        assert audit_table(table, features="features.npy", reviewed=review).changed[0, 0]
