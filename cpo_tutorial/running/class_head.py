@@ -16,7 +16,6 @@ from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.evaluation import answers
 from cpo_tutorial.interventions import intervene
-from cpo_tutorial.metrics import task_accuracy
 from cpo_tutorial.models import ConceptModel
 
 #: A small table's rows are repeated up to so many, each time with other concepts shown by RandInt.
@@ -27,8 +26,9 @@ RANDINT_ROWS = 16
 PENALTY, STEPS = 10, 40
 #: How much of the classes' frequencies to give back to the head, from none of them to all.
 PRIOR_SHARES = (0, 0.25, 0.5, 0.75, 1)
-#: The most accuracy that is given up so that rare classes are found.
-ACCURACY_SLACK = 0.02
+#: The most accuracy that is given up so that rare classes are found, or in a small split so
+#: many rows, which may be mere luck.
+ACCURACY_SLACK, LUCKY_ROWS = 0.02, 5
 
 
 def refit_class_head(model: ConceptModel, data: ConceptData, randint: float, seed: int) -> None:
@@ -47,12 +47,20 @@ def refit_class_head(model: ConceptModel, data: ConceptData, randint: float, see
     sizes = train.classes.bincount(minlength=model.classes).clamp(min=1).float()
     weight, bias = _balanced_fit(head, inputs, train.classes[rows], sizes)
 
+    prior = (sizes / sizes.mean()).log()
     logits = linear(torch.cat([probs, val_probs]), weight, bias)
-    classes, prior = torch.cat([train.classes, data.val.classes]), (sizes / sizes.mean()).log()
-    accuracies = {share: task_accuracy(logits + share * prior, classes) for share in PRIOR_SHARES}
-    enough = max(accuracies.values()) - ACCURACY_SLACK
-    share = next(share for share, accuracy in accuracies.items() if accuracy >= enough)
+    classes = torch.cat([train.classes, data.val.classes])
+    right = torch.stack([(logits + s * prior).argmax(1) == classes for s in PRIOR_SHARES])
+    # The training rows flatter a head that favours rare classes, so validation must agree.
+    share = PRIOR_SHARES[max(_first_enough(right), _first_enough(right[:, len(train) :]))]
     head.load_state_dict({"weight": weight, "bias": bias + share * prior})
+
+
+def _first_enough(right: Tensor) -> int:
+    """The first of the heads, ``(heads, rows)``, that is nearly as accurate as the best."""
+    hits = right.sum(1)
+    slack = max(ACCURACY_SLACK * right.shape[1], LUCKY_ROWS)
+    return int((hits >= hits.max() - slack).nonzero()[0])
 
 
 def _balanced_fit(
