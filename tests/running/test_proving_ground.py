@@ -6,6 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from cpo_tutorial import recorded
+
 FOLDER = Path(__file__).parents[2] / "book" / "proving_ground"
 #: Blood cells with a rare class, a conjunction under flips, and patients with clean labels.
 SEEDS = (0, 6, 32)
@@ -30,3 +32,20 @@ def test_the_defaults_meet_their_targets_on_a_few_worlds(script):
 def test_a_seed_decides_its_world(script):
     one, same, other = (script("worlds").world(seed) for seed in (6, 6, 8))
     assert one.given.identity() == same.given.identity() != other.given.identity()
+
+
+def target_rows(table):
+    for name, row in table.iterrows():
+        wanted = "–" if pd.isna(row.wanted) else f"{row.wanted:.0%}"
+        missed = ", missed" * bool(row.met < row.wanted * row.of)
+        yield f"| {name} | {row.met:.0f} of {row.of:.0f} | {wanted}{missed} |"
+
+
+def test_the_books_figures_are_the_recorded_ones(script):
+    worlds = recorded.read_results(recorded.FOLDER / "proving_ground.csv")
+    page = (FOLDER.parent / "results.md").read_text(encoding="utf-8")
+    assert (worlds["world"] % 2 == 1).all()
+    assert "\n".join(target_rows(script("targets").tally(worlds))) in page
+    for score in ("worst_recall", "worst_auc"):
+        ours, plain = worlds[[score, f"{score}_plain"]].mean()
+        assert f"{ours:.2f}, against {plain:.2f}" in " ".join(page.split())
