@@ -158,8 +158,9 @@ class Report:
         table = table.join(pd.DataFrame(self.aucs)).assign(name=self.data.concept_names)
         table["recall"] = table.found / table.ones
         table["specificity"] = table.cleared / table.zeros
-        table["worst"] = table[["value", "recall", "specificity"]].min(axis=1, skipna=False)
         table["unlearned"] = table.value < LEARNED
+        lowest = table[["value", "recall", "specificity"]].min(axis=1, skipna=False)
+        table["worst"] = lowest.mask(table.unlearned, table.value)
         return table.sort_values(["unlearned", "worst"], ascending=[False, True], kind="stable")
 
     @property
