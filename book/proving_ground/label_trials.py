@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
-from worlds import World
+from worlds import Findings, World
 
 from cpo_tutorial import Split
 from cpo_tutorial.audit import Audit, repair
@@ -13,7 +13,6 @@ from cpo_tutorial.audit.review import Review
 from cpo_tutorial.data.choices import choices_in
 from cpo_tutorial.data.dataset import group_numbers
 
-Findings = dict[str, float]
 #: A class has a value if so many of its rows do.
 HAD = 10
 #: A review is tried on a world's first rows, of which three rounds answer a good part.

@@ -7,15 +7,13 @@ import pandas as pd
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
-from worlds import NEW_ROWS, World
+from worlds import NEW_ROWS, Findings, World
 
 from cpo_tutorial import Run, predict, run
 from cpo_tutorial.metrics import concept_auc
 from cpo_tutorial.reports.intervals import Score
 from cpo_tutorial.reports.verdict import LEARNED, MOSTLY
 from cpo_tutorial.running.baseline import logistic_regression
-
-Findings = dict[str, float]
 
 
 def try_model(world: World) -> Findings:

@@ -25,6 +25,9 @@ NEW_ROWS = 8000
 #: With fewer rows than this, a class might have none to train on.
 LEAST_OF_A_CLASS = 8
 
+#: What a trial on a world measures.
+Findings = dict[str, float]
+
 
 @dataclass(frozen=True)
 class World:

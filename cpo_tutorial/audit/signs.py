@@ -4,6 +4,7 @@ Evidence makes fewer mistakes where it is surer, and true exceptions thin out th
 not, so they leave a floor (Figure 13.1). A label that goes against the evidence *dissents*.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -45,31 +46,45 @@ def read_signs(
     if not len(rows):
         return Signs(Score(), is_flat=True)
     rows = rows[torch.randperm(len(rows), generator=stream(0, "signs"))[:MOST_ROWS]]
-    labels, (prior, from_label) = given[:, rows], weighed.hear(rows, answers.take(rows))
+    labels = given[:, rows]
+    prior, from_label = weighed.hear(rows, answers.take(rows))
     guess = columns.likeliest(prior)
-    sureness = columns.most(prior) - columns.most(prior.masked_fill(guess == 1, -torch.inf))
     dissents = 1 - columns.total(guess * labels)
-    sureness = sureness.masked_fill(dissents.isnan(), torch.nan)
+    runner_up = columns.most(prior.masked_fill(guess == 1, -torch.inf))
+    sureness = (columns.most(prior) - runner_up).masked_fill(dissents.isnan(), torch.nan)
 
     says_yes = columns.total(guess[: len(columns.of_concept)]) > 0
-    sides = [_floor(dissents[side], sureness[side]) for side in (says_yes, ~says_yes)]
-    floor = max((each for each in sides if each.low >= 0), key=lambda s: s.low, default=Score())
+    floor = _higher_floor(dissents, sureness, says_yes)
 
     # How often each cell would dissent by the fitted flips alone, if its guess were the truth.
     truth = columns.softmax(prior + from_label).where(labels.isfinite(), 0)
     flip_rates = ((truth * (1 - labels)).nansum(1) / truth.sum(1)).nan_to_num()
     fitted = columns.total(guess * flip_rates[:, None])
+    flip_rate = 1 - float(columns.total(truth * labels).nanmean())
+
     surest = _top(sureness, 1 / 4)
-    found, due = (each.where(surest, 0).sum(1) for each in (dissents, fitted))
+    found, due = dissents.where(surest, 0).sum(1), fitted.where(surest, 0).sum(1)
     # Where words move, a cell's rate depends on its group's other words, and not on its value.
     is_as_fitted = weighed.words_move or not _too_few(found.sum(), due.sum())
-    flip_rate = 1 - float(columns.total(truth * labels).nanmean())
-    seen = found.minimum(due).sum()  # A column's dissent beyond its due is no sign of flips.
-    is_seen = max(floor.low, float((seen - seen.sqrt()) / surest.sum())) >= LEAST_SEEN * flip_rate
-    is_seen |= float(dissents.nanmean()) <= NEARLY_ALL * flip_rate
+    proven = max(floor.low, _proven_flips(found, due) / max(int(surest.sum()), 1))
+    explains_all = float(dissents.nanmean()) <= NEARLY_ALL * flip_rate
+    is_seen = proven >= LEAST_SEEN * flip_rate or explains_all
+
     by_image = columns.total(guess * weighed.departure(rows))
     falls = _keeps_falling(dissents, by_image.masked_fill(dissents.isnan(), torch.nan))
     return Signs(floor, is_as_fitted and is_seen and not falls)
+
+
+def _higher_floor(dissents: Tensor, sureness: Tensor, says_yes: Tensor) -> Score:
+    sides = [_floor(dissents[side], sureness[side]) for side in (says_yes, ~says_yes)]
+    measured = [floor for floor in sides if not math.isnan(floor.low)]
+    return max(measured, key=lambda floor: floor.low, default=Score())
+
+
+def _proven_flips(found: Tensor, due: Tensor) -> float:
+    """Their count, less a standard error. A column's dissent beyond its due is no sign of flips."""
+    count = found.minimum(due).sum()
+    return float(count - count.sqrt())
 
 
 def _top(order: Tensor, part: float) -> Tensor:
