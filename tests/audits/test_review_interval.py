@@ -70,7 +70,7 @@ def intervals(words, seeds):
 
 @pytest.mark.parametrize("words", [2, 4], ids=["yes or no", "words"])
 def test_the_interval_holds_the_true_rate_in_either_round(fitted_once, words):
-    turn, rate, low, high = torch.tensor([*intervals(words, range(25))]).T
+    turn, rate, low, high = torch.tensor([*intervals(words, range(50))]).T
     held = ((low <= rate) & (rate <= high)).float()
     assert held[turn == 0].mean() >= 0.92 and held[turn == 1].mean() >= 0.92
     assert (high - low)[turn == 1].mean() < (high - low)[turn == 0].mean() < 0.15

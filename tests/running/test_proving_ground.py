@@ -46,6 +46,7 @@ def test_the_books_figures_are_the_recorded_ones(script):
     page = (FOLDER.parent / "results.md").read_text(encoding="utf-8")
     assert (worlds["world"] % 2 == 1).all()
     assert "\n".join(target_rows(script("targets").tally(worlds))) in page
+    assert f"only {worlds['all_clear'].sum()} of the {len(worlds)} worlds" in page
     for score in ("worst_recall", "worst_auc"):
         ours, plain = worlds[[score, f"{score}_plain"]].mean()
         assert f"{ours:.2f}, against {plain:.2f}" in " ".join(page.split())
