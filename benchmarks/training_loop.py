@@ -22,8 +22,8 @@ from torch.utils.data import DataLoader
 from torch_concepts.data.base import ConceptDataset
 
 from cpo_tutorial import ConceptData, Split, recorded
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.inputs import resolve
-from cpo_tutorial.running.run import new_model
 from cpo_tutorial.running.settings import Settings
 from cpo_tutorial.training.loop import Stage
 from cpo_tutorial.training.objective import Objective

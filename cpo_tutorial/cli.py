@@ -26,7 +26,7 @@ from cpo_tutorial.reports.changes import changes_in_words
 from cpo_tutorial.running.defaults import VARYING, make_settings
 from cpo_tutorial.running.run import run
 from cpo_tutorial.running.settings import SETTINGS
-from cpo_tutorial.storage.runs import REPORT, RunFolder
+from cpo_tutorial.storage.runs import CHECKPOINT_MINUTES, REPORT, RunFolder
 
 AUDIT_SETTINGS = ("backbone", "image_size", "whole_image", "precision", *TABLE_OPTIONS)
 
@@ -94,9 +94,15 @@ def build_parser() -> argparse.ArgumentParser:
             option("--download", action="store_true", help="fetch an absent data set")
         if work in (_train, _predict, _audit):
             option("--overwrite", action="store_true", help="replace what it wrote to DIR before")
+        if work in (_train, _sweep):
+            between = f"the least time between two checkpoints (default: {CHECKPOINT_MINUTES})"
+            option("--checkpoint-minutes", type=float, metavar="N", help=between)
         return option
 
-    command(_train, "train one model, and score it on the test split", SETTINGS)
+    option = command(_train, "train one model, and score it on the test split", SETTINGS)
+    start = "an experiment, such as paper_cub, whose settings to take where you give none"
+    option("--recipe", metavar="NAME", help=start)
+    option("--method", metavar="NAME", help="which of the recipe's methods, such as CBM-CPO")
 
     shared = [name for name in SETTINGS if name not in ("seed", "concept_weight")]
     option = command(_compare, "is CPO or BCE better for these data?", shared)
@@ -139,7 +145,7 @@ def _flag(name: str) -> dict[str, Any]:
 
 
 def _train(arguments: argparse.Namespace) -> int:
-    given = _given(arguments, SETTINGS)
+    given = _recipe(arguments) | _given(arguments, SETTINGS)
     data = given.pop("data", "birds")
     if arguments.out:
         folder = RunFolder(arguments.out, overwrite=arguments.overwrite)
@@ -150,7 +156,7 @@ def _train(arguments: argparse.Namespace) -> int:
         loss = make_settings(data=data, **given).loss
         folder = RunFolder(_new_folder(f"{Path(data).stem}-{loss}"))
     try:
-        options = _data_options(arguments) | given
+        options = _data_options(arguments) | _given(arguments, ["checkpoint_minutes"]) | given
         result = run(data, out=folder.path, overwrite=folder.overwrite, **options)
     except KeyboardInterrupt:
         if RunFolder(folder.path).is_stopped:
@@ -163,6 +169,14 @@ def _train(arguments: argparse.Namespace) -> int:
     print(result.report.text(result.settings, result.metrics))
     print(f"\nThese are test scores. Open {folder.path / REPORT} for the rest.")
     return 0
+
+
+def _recipe(arguments: argparse.Namespace) -> dict[str, Any]:
+    if bool(arguments.recipe) != bool(arguments.method):
+        raise InputError(
+            "Give both --recipe and --method, as in --recipe paper_cub --method CBM-CPO."
+        )
+    return recorded.recipe(arguments.recipe, arguments.method) if arguments.recipe else {}
 
 
 def _new_folder(stem: str) -> Path:
@@ -201,7 +215,8 @@ def _sweep(arguments: argparse.Namespace) -> int:
     path = as_path(arguments.experiment)
     if not path.is_file() and not path.suffix:
         path = recorded.experiment_path(arguments.experiment)
-    table = sweep(path, arguments.out, **_data_options(arguments))
+    minutes = arguments.checkpoint_minutes
+    table = sweep(path, arguments.out, checkpoint_minutes=minutes, **_data_options(arguments))
     failed = int((table["error"] != "").sum())
     print(f"Wrote {len(table)} rows to {arguments.out / path.stem}.csv. Failed runs: {failed}.")
     study = read_experiment(path)

@@ -52,7 +52,7 @@ def compute_type(precision: str, device: torch.device) -> torch.dtype:
 
 
 def inference_type(precision: str, device: torch.device) -> torch.dtype:
-    """For features and predictions ``"auto"`` is float32, so that machines agree on them."""
+    """For predictions ``"auto"`` is float32, so that machines agree on them."""
     return compute_type("float32" if precision == "auto" else precision, device)
 
 
@@ -65,17 +65,35 @@ def autocast(dtype: torch.dtype, device: torch.device) -> AbstractContextManager
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """Unless told not to, cuDNN rounds float32 convolutions to 10 bits on newer GPUs."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    cudnn: Any = torch.backends.cudnn
+    # Once a program has set torch 2.9's switch, even reading the older one is an error.
+    is_new = hasattr(cudnn, "conv")
+    owner, name, off = (
+        (cudnn.conv, "fp32_precision", "ieee") if is_new else (cudnn, "allow_tf32", False)
+    )
+    before = getattr(owner, name)
+    setattr(owner, name, off)
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = before
+        setattr(owner, name, before)
 
 
-def cpu_has_bfloat16() -> bool:
-    """Whether it is native, and so faster. An older torch cannot tell."""
-    found: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return any(found.get(name) for name in ("avx512_bf16", "amx_bf16"))
+def is_cpu_with_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 is native there, and so faster than float32."""
+    if device.type != "cpu":
+        return False
+    if not hasattr(torch.cpu, "get_capabilities"):  # In an older torch.
+        return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    """Whether to keep so many bytes on a GPU. Most of its free memory is left for training."""
+    if device.type != "cuda":  # A CPU, or Apple's GPU, shares the host's memory.
+        return False
+    held_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return size <= (torch.cuda.mem_get_info(device)[0] + held_for_reuse) / 4
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

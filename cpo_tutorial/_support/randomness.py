@@ -48,4 +48,6 @@ def global_generators(device: torch.device) -> dict[str, torch.Generator]:
     generators = {"cpu": torch.default_generator}
     if device.type == "cuda":
         generators["cuda"] = torch.cuda.default_generators[device.index or 0]
+    if device.type == "mps":
+        generators["mps"] = torch.mps._get_default_mps_generator()
     return generators

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cpo_tutorial._support.devices import best_device, on_device
+from cpo_tutorial._support.devices import best_device, is_cpu_with_bfloat16, on_device
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial._support.randomness import stream
@@ -55,9 +55,10 @@ def evidence_inputs(
         )
     size = size or usual_size(backbone)
     sized = images if isinstance(images, Tensor) else replace(images, size=size)
-    return cached_features(
-        sized, frozen_network(backbone, size), best_device(), progress, precision
-    )
+    device = best_device()
+    rounds = precision == "auto" and is_cpu_with_bfloat16(device)
+    network = frozen_network(backbone, size, bfloat16=rounds)
+    return cached_features(sized, network, device, progress, precision)
 
 
 class Votes:

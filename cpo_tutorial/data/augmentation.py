@@ -4,25 +4,28 @@ A *box* is ``(left, top, width, height)``, in shares of the image's width and he
 """
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample, interpolate
+from torch.nn.functional import affine_grid, grid_sample
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.randomness import uniform
+from cpo_tutorial.data.crops import Strip, resized_crops
 
 __all__ = ["block", "crop", "random_block_boxes", "random_crop_boxes"]
 
 GREY = 128
+#: The least share of an image that a crop keeps: ImageNet's, and one that seldom loses a part.
+USUAL_AREA, GENTLE_AREA = 0.08, 0.6
 
 
 def random_crop_boxes(
     count: int,
     *,
     generator: torch.Generator,
-    min_area: float = 0.08,
+    min_area: float = USUAL_AREA,
     image_aspect: Tensor | float = 1.0,
 ) -> Tensor:
     """Boxes ``(count, 4)``, drawn as torchvision's ``RandomResizedCrop`` draws them.
@@ -83,27 +86,24 @@ def block(images: Tensor, boxes: Tensor) -> Tensor:
     return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], GREY)
 
 
-def random_crops(images: Sequence[Tensor], size: int, generator: torch.Generator) -> Tensor:
-    """A random resized crop of each image, ``(batch, 3, size, size)``: the host's share.
+class Augmentation(NamedTuple):
+    """What is done to each training image: a random resized crop to ``size``, and ``jitter``."""
 
-    Args:
-        images: uint8, each ``(3, height, width)`` in a shape of its own. They stay uint8,
-            so a quarter of the bytes are moved, and only those inside the crop.
-    """
-    sides = torch.tensor([[image.shape[2], image.shape[1]] for image in images])
-    aspects = sides[:, 0] / sides[:, 1]
-    boxes = random_crop_boxes(len(images), generator=generator, image_aspect=aspects)
-    corners, extents = (boxes[:, :2] * sides).long(), (boxes[:, 2:] * sides).ceil().long()
-    crops = torch.empty(len(images), size, size, 3, dtype=torch.uint8).permute(0, 3, 1, 2)
-    for row, (left, top, width, height) in enumerate(torch.cat([corners, extents], 1).tolist()):
-        window = images[row][None, :, top : top + height, left : left + width]
-        window = window.contiguous(memory_format=torch.channels_last)
-        crops[row] = interpolate(window, (size, size), mode="bilinear", antialias=True)[0]
-    return crops
+    size: int
+    gentle: bool = False
+    rotation: float = 0.0
+
+    def apply(self, images: Strip, generator: torch.Generator) -> Tensor:
+        _, height, width = images.places.T
+        least = GENTLE_AREA if self.gentle else USUAL_AREA
+        boxes = random_crop_boxes(
+            len(height), generator=generator, min_area=least, image_aspect=width / height
+        )
+        return jitter(resized_crops(images, boxes, self.size), generator, self.rotation)
 
 
 def jitter(images: Tensor, generator: torch.Generator, rotation: float = 0.0) -> Tensor:
-    """Flip, turn, brighten and saturate each uint8 image by its own lots: the device's share.
+    """Flip, turn, brighten and saturate each uint8 image by its own random draws.
 
     Args:
         rotation: The most degrees to turn either way.

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpo_tutorial._support.devices import send
+from cpo_tutorial._support.devices import has_room, send
 from cpo_tutorial._support.errors import InputError, check_labels, check_name
 from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial.data.answers import Answers, hardened
-from cpo_tutorial.data.augmentation import jitter, random_crops
+from cpo_tutorial.data.augmentation import Augmentation
+from cpo_tutorial.data.crops import Strip
 from cpo_tutorial.data.images import ImageFiles, short_hash
 
 Inputs = Tensor | ImageFiles
@@ -129,32 +130,46 @@ class Split:
         taken = {name: _take(part, rows) for name, part in parts.items() if part is not None}
         return replace(self, **taken, origin=origin)
 
+    def on(self, device: torch.device) -> "Split":
+        """With its inputs on a GPU, if that has room. Otherwise each batch is sent in its turn."""
+        if isinstance(self.inputs, ImageFiles):
+            return replace(self, inputs=self.inputs.on(device))
+        fits = has_room(device, self.inputs.nbytes)
+        return replace(self, inputs=self.inputs.to(device)) if fits else self
+
     def batches(
         self,
         size: int,
         device: torch.device,
         random: dict[str, torch.Generator],
-        crop_to: int | None = None,
-        rotation: float = 0.0,
+        augmentation: Augmentation | None = None,
     ) -> Iterator[Batch]:
-        """One epoch. With ``crop_to`` the images are augmented, and come out at that size.
-
-        Nothing here waits for a GPU, so the host cuts the next batch while it trains on one.
-        """
-        images, lots = self.inputs, random["augmentation"]
+        """One epoch. Nothing here waits for a GPU."""
         order = torch.randperm(len(self), generator=random["batches"])
         parts = (order, self.concepts.index_select(0, order), self.classes[order])
         # Batches of nearly equal size: a last batch of one would break batch normalisation.
         count = math.ceil(len(self) / size)
         for rows, labels, classes in zip(*(p.tensor_split(count) for p in parts), strict=True):
-            if crop_to:
-                whole = [*images[rows]] if isinstance(images, Tensor) else images.uncropped(rows)
-                inputs = jitter(send(random_crops(whole, crop_to, lots), device), lots, rotation)
-            elif isinstance(images, Tensor) and images.ndim == 2:
-                inputs = send(images.index_select(0, rows), device)  # Faster than indexing.
+            if augmentation:
+                images = self._to_crop(rows, device, augmentation.gentle)
+                inputs = augmentation.apply(images, random["augmentation"])
             else:
-                inputs = send(images[rows], device)
+                inputs = self._inputs(rows, device)
             yield Batch(inputs, send(labels, device), send(classes, device))
+
+    def _inputs(self, rows: Tensor, device: torch.device) -> Tensor:
+        if isinstance(self.inputs, ImageFiles):
+            return send(self.inputs[rows], device)
+        rows = send(rows, self.inputs.device)
+        is_table = self.inputs.ndim == 2  # index_select is faster, but loses an image's layout.
+        return send(self.inputs.index_select(0, rows) if is_table else self.inputs[rows], device)
+
+    def _to_crop(self, rows: Tensor, device: torch.device, gentle: bool) -> Strip:
+        """Gentle crops are cut from the square that the model is tested on."""
+        if gentle or isinstance(self.inputs, Tensor):
+            return Strip.of(self._inputs(rows, device))
+        pixels, places = self.inputs.uncropped(rows)
+        return Strip(send(pixels, device), places)
 
     def relabelled(self, labels: Tensor) -> "Split":
         """With other labels, for which the answers behind the old ones do not speak."""

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import as_path, digest
+from cpo_tutorial.data.crops import Strip
 from cpo_tutorial.data.decoding import Unreadable, open_rgb, unreadable
 
 # The share of a photograph's shorter side that ImageNet models are usually tested on.
@@ -88,9 +89,19 @@ class ImageFiles:
         centre = (x - half, y - half, x + half, y + half) if self.keep and not self.boxes else None
         return image.resize((self.size, self.size), Image.Resampling.BICUBIC, centre)
 
-    def uncropped(self, rows: Tensor) -> list[Tensor]:
-        """The chosen images in their own shapes, for random crops to be cut from."""
-        return [as_tensor(self.open(row)) for row in self._numbers(rows)]
+    def scaled(self, row: int) -> Image.Image:
+        """All of an image in its own shape, at the scale at which its central square is read."""
+        image = self.open(row)
+        scale = min(1, self.size / (self.keep or 1) / min(image.size))
+        width, height = (round(side * scale) for side in image.size)
+        return image.resize((width, height), Image.Resampling.BICUBIC)
+
+    def uncropped(self, rows: Tensor) -> Strip:
+        """The chosen images, for random crops to be cut from."""
+        return Strip.of([as_tensor(self.scaled(row)) for row in self._numbers(rows)])
+
+    def on(self, device: torch.device) -> "ImageFiles":
+        return self  # They are read as they are needed.
 
     def as_seen(self, size: int, keep: float | None) -> "ImageFiles":
         """The same files, at another size and crop."""

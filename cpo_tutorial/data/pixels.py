@@ -1,4 +1,4 @@
-"""Images decoded once, into a file of uint8 pixels that is mapped a batch at a time.
+"""Images decoded once, into a file of uint8 pixels that is kept on a GPU, or read by the batch.
 
 Two cores cannot decode JPEGs as fast as a GPU trains on them. The file holds each image's
 rows of RGB bytes, one image after another, and ends with every image's height and width.
@@ -7,22 +7,23 @@ rows of RGB bytes, one image after another, and ends with every image's height a
 import errno
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
+from cpo_tutorial._support.devices import has_room, send
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import atomic, cache_folder, digest, remove_scratch
 from cpo_tutorial._support.progress import progress_bar
+from cpo_tutorial.data.crops import Strip, places_of
 from cpo_tutorial.data.images import ImageFiles
 
 # Raise this when a change to the code alters what is cached.
 CACHE_VERSION = 3
 DECODED_AT_ONCE = 64
+PIXELS_SENT_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -30,24 +31,36 @@ class DecodedImages(ImageFiles):
     """Image files whose pixels are read from the cache.
 
     Attributes:
-        places: Each image's first byte in ``file``, its height and its width, ``(n, 3)``.
+        places: Each image's first pixel in ``file``, its height and its width, ``(n, 3)``.
         whole: Whether the cache holds whole images, for random crops, or central squares.
+        resident: All the file's pixels, while they are kept on a GPU.
     """
 
     file: Path
     places: Tensor = field(compare=False)
     whole: bool
+    resident: Tensor | None = field(default=None, compare=False)
 
     def __getitem__(self, rows: Tensor | slice | int) -> Tensor:
         if self.whole:
             return super().__getitem__(rows)
-        squares = torch.stack(self._mapped(rows)).permute(0, 3, 1, 2)
-        return squares[0] if isinstance(rows, int) else squares
+        pixels, places = self._strip(rows)
+        numbers = send(places[:, 0] // self.size**2, pixels.device)
+        squares = pixels.view(-1, self.size, self.size, 3).index_select(0, numbers)
+        return squares[0].permute(2, 0, 1) if isinstance(rows, int) else squares.permute(0, 3, 1, 2)
 
-    def uncropped(self, rows: Tensor) -> list[Tensor]:
-        if not self.whole:
-            return super().uncropped(rows)
-        return [image.permute(2, 0, 1) for image in self._mapped(rows)]
+    def uncropped(self, rows: Tensor) -> Strip:
+        return self._strip(rows) if self.whole else super().uncropped(rows)
+
+    def on(self, device: torch.device) -> "DecodedImages":
+        end = int((self.places[:, 0] + self.places[:, 1:].prod(1)).max())
+        if not has_room(device, 3 * end):
+            return self
+        resident = torch.empty(end, 3, dtype=torch.uint8, device=device)
+        for start in range(0, end, PIXELS_SENT_AT_ONCE):
+            part = slice(start, min(start + PIXELS_SENT_AT_ONCE, end))
+            resident[part].copy_(torch.tensor(self._mapped()[part]))
+        return replace(self, resident=resident)
 
     def as_seen(self, size: int, keep: float | None) -> "DecodedImages":
         return self  # These have been framed already.
@@ -56,12 +69,19 @@ class DecodedImages(ImageFiles):
         chosen = super().take(rows)
         return replace(self, paths=chosen.paths, boxes=chosen.boxes, places=self.places[rows])
 
-    def _mapped(self, rows: Tensor | slice | int) -> list[Tensor]:
+    def _strip(self, rows: Tensor | slice | int) -> Strip:
+        places = self.places[rows].view(-1, 3)
+        if self.resident is not None:
+            return Strip(self.resident, places)
+        mapped = self._mapped()
+        pixels = np.concatenate([mapped[at : at + h * w] for at, h, w in places.tolist()])
+        return Strip(torch.from_numpy(pixels), places_of(places[:, 1:]))
+
+    def _mapped(self) -> np.ndarray:
         # The map goes when the batch does, so the process never holds more than a batch.
         # It is read-only because a writable one is charged in full as memory.
-        pixels = np.memmap(self.file, np.uint8, mode="r")
-        places = self.places[rows].view(-1, 3).tolist()
-        return [torch.tensor(pixels[at : at + 3 * h * w]).view(h, w, 3) for at, h, w in places]
+        content = np.asarray(np.memmap(self.file, np.uint8, mode="r"))
+        return content[: len(content) // 3 * 3].reshape(-1, 3)
 
 
 def cached_pixels(images: ImageFiles, progress: bool, whole: bool = False) -> DecodedImages:
@@ -80,15 +100,8 @@ def cached_pixels(images: ImageFiles, progress: bool, whole: bool = False) -> De
     )
 
 
-def _scaled(images: ImageFiles, row: int) -> Image.Image:
-    image = images.open(row)
-    scale = min(1, images.size / (images.keep or 1) / min(image.size))
-    width, height = (round(side * scale) for side in image.size)
-    return image.resize((width, height), Image.Resampling.BICUBIC)
-
-
 def _write(file: Path, images: ImageFiles, whole: bool, progress: bool) -> None:
-    decode = partial(_scaled, images) if whole else images.square
+    decode = images.scaled if whole else images.square
     shapes: list[tuple[int, int]] = []
     try:
         # Not through a map: on a full disk, writing to a mapped page kills the process.
@@ -119,6 +132,5 @@ def _places(file: Path, count: int) -> Tensor:
     if pixel_bytes <= 0:
         return torch.empty(0)
     shapes = np.fromfile(file, "<i8", offset=pixel_bytes).reshape(count, 2)
-    lengths = 3 * shapes.prod(1)
-    places = torch.from_numpy(np.column_stack([lengths.cumsum() - lengths, shapes]))
-    return places if lengths.sum() == pixel_bytes else torch.empty(0)
+    is_whole = 3 * shapes.prod(1).sum() == pixel_bytes
+    return places_of(torch.from_numpy(shapes)) if is_whole else torch.empty(0)

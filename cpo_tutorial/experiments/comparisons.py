@@ -94,7 +94,12 @@ def compare(runs: pd.DataFrame, rule: Rule, *, at: str | Sequence[str] = "noise"
 
 
 def best_try(tries: pd.DataFrame) -> int:
-    """The position of the try that validates best. The first wins a tie, and a failure loses.
+    """The position of the try that validates best. The first wins a tie, and a failure loses."""
+    return int(merits(tries).fillna(-math.inf).argmax())
+
+
+def merits(tries: pd.DataFrame) -> pd.Series:
+    """How well each try validates, in units of accuracy.
 
     Accuracy and concept ROC-AUC count alike. But flips at a rate ρ shrink every try's lead over
     0.5 in ROC-AUC by 1 − 2ρ, so each lead is taken as a share of the largest, which cancels that.
@@ -104,7 +109,7 @@ def best_try(tries: pd.DataFrame) -> int:
         lead = tries["val_concept_auc"].astype(float) - 0.5
         share = (lead / np.fmax(lead.max(), LEAST_LEAD)).fillna(0)
         merit = tries["val_task_accuracy"].astype(float) + share / 2
-    return int(merit.fillna(-math.inf).argmax())
+    return merit
 
 
 def _has_both_scores(runs: pd.DataFrame) -> bool:

@@ -60,6 +60,7 @@ class Job:
     source: Source
     folder: Path
     address: Address | None = None
+    checkpoint_minutes: float | None = None
 
     @cached_property
     def run(self) -> RunIdentity:
@@ -90,21 +91,26 @@ class Job:
     def path(self) -> Path:
         return self.folder / f"{digest(self.name, self.run.essence)}.json"
 
+    @property
+    def unfinished(self) -> RunFolder:
+        return RunFolder(
+            self.path.with_suffix(".unfinished"), self.checkpoint_minutes, keeps_result=False
+        )
+
     def compute(self) -> Rows:
-        return _rows(self.task, self.settings, self.source, self.path)
+        return _rows(self.task, self.settings, self.source, self.unfinished)
 
     def save(self, rows: Rows) -> None:
         settings = self.settings.as_dict() | {"given": self.settings.given}
         write_json(self.path, {"task": self.task, "settings": settings, "rows": rows})
-        shutil.rmtree(self.path.with_suffix(".unfinished"), ignore_errors=True)
+        shutil.rmtree(self.unfinished.path, ignore_errors=True)
 
     def saved(self) -> Rows:
         return read_json(self.path)["rows"]
 
 
-def _rows(task: str, settings: Settings, source: Source, path: Path) -> Rows:
-    # A run on cached features is over in seconds, and is not worth saving by the epoch.
-    unfinished = RunFolder(path.with_suffix(".unfinished"), keeps_result=False)
+def _rows(task: str, settings: Settings, source: Source, unfinished: RunFolder) -> Rows:
+    # A run on cached features is over in seconds, and is not worth a checkpoint.
     table = TASKS[task].rows(source, settings, None if settings.frozen else unfinished)
     table = table.assign(label_source=source.loaded.label_source, **provenance())
     return [{str(k): v for k, v in row.items()} for row in table.to_dict("records")]
@@ -129,7 +135,8 @@ def run_on(executor: Executor, jobs: Sequence[Job]) -> Endings:
         for job in jobs:
             assert job.address, "An executor takes only data that its workers can load."
             try:
-                futures[executor.submit(_work, job.task, job.settings, job.address, job.path)] = job
+                order = job.task, job.settings, job.address, job.unfinished
+                futures[executor.submit(_work, *order)] = job
             except RuntimeError as error:  # The pool is broken, or shut down.
                 yield job, error
         for future in as_completed(futures):
@@ -144,11 +151,11 @@ def run_on(executor: Executor, jobs: Sequence[Job]) -> Endings:
             future.cancel()
 
 
-def _work(task: str, settings: Settings, address: Address, path: Path) -> Rows:
+def _work(task: str, settings: Settings, address: Address, unfinished: RunFolder) -> Rows:
     if os.getpid() != _IMPORTING_PROCESS:
         torch.set_num_threads(1)  # A forked process would wait for ever on its parent's threads.
     with _ONE_AT_A_TIME:  # Threads would share torch's global generator, and spoil the seeds.
-        return _rows(task, settings, _source_at(address), path)
+        return _rows(task, settings, _source_at(address), unfinished)
 
 
 @lru_cache(maxsize=4)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cpo_tutorial._support.devices import best_device
 from cpo_tutorial._support.errors import InputError, TrainingError, check_name, explained, notice
+from cpo_tutorial._support.fields import NotNegative, typed
 from cpo_tutorial._support.files import as_path, check_writable, digest, read_json
 from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial.data.sets import DATA_SETS, PACKED
@@ -41,6 +42,7 @@ def sweep(
     root: str | Path | None = None,
     download: bool = False,
     executor: Executor | None = None,
+    checkpoint_minutes: float | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Run an experiment file, reusing the runs in ``out`` whose settings and data match.
@@ -55,6 +57,7 @@ def sweep(
         download: Whether to fetch the data set if it is not there.
         executor: Any ``concurrent.futures.Executor``, to spread the runs over its workers.
             Each needs the package, and the data at the same path.
+        checkpoint_minutes: The least time between two checkpoints of a run, by default 5 minutes.
     """
     path, out = as_path(experiment), as_path(out)
     study = read_experiment(path)
@@ -65,8 +68,17 @@ def sweep(
     results, tried = (out / f"{path.stem}{ending}" for ending in (".csv", ".tuning.csv"))
     check_replaceable(results, tried)
     check_writable(out)
+    minutes = typed("checkpoint_minutes", checkpoint_minutes, NotNegative | None)
     best_device()  # One that is not there would fail every run.
-    runner = Runner(path.parent, out.absolute() / "runs", root, download, executor, progress)
+    runner = Runner(
+        path.parent,
+        out.absolute() / "runs",
+        root,
+        download,
+        executor,
+        progress,
+        checkpoint_minutes=minutes,
+    )
 
     # Plans that are tuned at the same point share their trials.
     trials = {digest(p.method, v): (p.method, v) for p in plans for v in p.trials}
@@ -123,6 +135,7 @@ class Runner:
     executor: Executor | None = None
     progress: bool = True
     source: Source | None = None  # If the data are loaded already.
+    checkpoint_minutes: float | None = None
     #: A failure is kept too, so that a failed download is tried only once.
     sources: dict[str, Found] = field(default_factory=dict)
 
@@ -172,7 +185,8 @@ class Runner:
             if isinstance(found, Exception):
                 return found
             source, address = found
-            job = Job(task, resolved(settings, source.loaded), source, self.folder, address)
+            settings = resolved(settings, source.loaded)
+            job = Job(task, settings, source, self.folder, address, self.checkpoint_minutes)
             version_1.adopt_sweep_run(job.path, job.name, job.run, source.loaded)
         except InputError as error:
             return error

@@ -16,16 +16,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from cpo_tutorial._support.devices import layout, on_device
+from cpo_tutorial._support.devices import is_cpu_with_bfloat16, layout, on_device
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial._support.own_code import OWN, Own, code_of
 
 SMALL_CNN = "cnn"
 FROZEN_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
+#: For fine-tuning that does not start frozen, whose rates would ruin a transformer.
 TUNED_BACKBONE = "resnet18.a1_in1k"
 #: DINOv2's own 518 pixels would take a laptop over ten times as long.
 DINO_SIZE = 168
+BATCH_NORM_RATE, CONVNEXT_RATE, TRANSFORMER_RATE = 2e-4, 3e-5, 5e-6
 GIVEN_FEATURES = "features"
 POOLED = "pooled"
 #: The output of a ResNet without its last stage.
@@ -63,6 +65,7 @@ class SmallCNN(Backbone):
 class TimmBackbone(Backbone):
     """Any timm model, with the normalisation that its weights expect."""
 
+    bfloat16_on_cpu = False
     mean: Tensor
     std: Tensor
 
@@ -83,8 +86,24 @@ class TimmBackbone(Backbone):
             self.width = self.eval()(blank).shape[1]
         self.train()
 
+    def use_bfloat16_on_cpu(self) -> None:
+        """From now on it computes in that type, whenever it runs on a processor that has it."""
+        self.bfloat16_on_cpu = True
+        if self.image_size <= 224:  # With so few patches, fused attention is a tenth slower there.
+            for layer in self.network.modules():
+                if hasattr(layer, "fused_attn"):
+                    layer.fused_attn = False
+
     def forward(self, images: Tensor) -> Tensor:
         pixels = (unit_pixels(images, self.image_size) - self.mean) / self.std
+        # An exported model keeps to float32, which every runtime has.
+        may_round = self.bfloat16_on_cpu and not torch.compiler.is_compiling()
+        if may_round and is_cpu_with_bfloat16(pixels.device):
+            with torch.autocast("cpu", torch.bfloat16):
+                return self._features(pixels).float()
+        return self._features(pixels)
+
+    def _features(self, pixels: Tensor) -> Tensor:
         if self.output == TRUNK:
             options = {"stop_early": True, "intermediates_only": True}
             return self.network.forward_intermediates(pixels, [-2], **options)[0]
@@ -157,13 +176,14 @@ class HiddenLayer(Backbone):
     def __init__(self, spec: Any, output: str) -> None:
         super().__init__()
         self.name, self.image_size, self.output = spec.backbone, spec.image_size, output
+        self.bfloat16_features = spec.bfloat16_features
         self.scaling = Standardise(spec.feature_width) if spec.standardise else nn.Identity()
         self.hidden = nn.Linear(spec.feature_width, self.width)
         self.before, self.after = nn.Dropout(spec.feature_dropout), nn.Dropout(spec.dropout)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.ndim == 4 and self.name not in (GIVEN_FEATURES, SMALL_CNN):
-            inputs = on_device(frozen_network(self.name, self.image_size), inputs.device)(inputs)
+            inputs = self.features(inputs)
         if inputs.shape[1:] != (self.hidden.in_features,):
             raise InputError(
                 f"This model takes features of shape (batch, {self.hidden.in_features}), "
@@ -171,6 +191,29 @@ class HiddenLayer(Backbone):
             )
         features = self.after(self.hidden(self.before(self.scaling(inputs.float()))).relu())
         return features[:, :, None, None] if self.output == "map" else features
+
+    def features(self, images: Tensor) -> Tensor:
+        network = frozen_network(self.name, self.image_size, POOLED, self.bfloat16_features)
+        return on_device(network, images.device)(images)
+
+
+class Thawed(HiddenLayer):
+    """The same layers on a network that now trains too, so a frozen model's weights fit it."""
+
+    def __init__(self, spec: Any, output: str, network: Backbone) -> None:
+        super().__init__(spec, output)
+        self.network = network.eval()
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def train(self, mode: bool = True) -> "Thawed":
+        super().train(mode)
+        self.network.eval()  # Batch statistics of its own would change the features at once.
+        return self
+
+    def measure(self, features: Any) -> None:
+        """Its statistics are the frozen model's."""
 
 
 class Standardise(nn.Module):
@@ -209,8 +252,17 @@ def backbone_name(given: Any) -> Any:
 
 def build_backbone(spec: Any, output: str, pretrained: bool) -> Backbone:
     """The backbone that an ``Architecture`` names."""
-    if spec.feature_width is not None:
+    if spec.feature_width is None:
+        return _network(spec, output, pretrained)
+    if not spec.start_frozen:
         return HiddenLayer(spec, output)
+    network = _network(spec, POOLED, pretrained)
+    if spec.bfloat16_features and isinstance(network, TimmBackbone):
+        network.use_bfloat16_on_cpu()
+    return Thawed(spec, output, network)
+
+
+def _network(spec: Any, output: str, pretrained: bool) -> Backbone:
     if spec.backbone == SMALL_CNN:
         return SmallCNN(spec.image_size, output)
     if spec.backbone.startswith(OWN):
@@ -222,16 +274,22 @@ def build_backbone(spec: Any, output: str, pretrained: bool) -> Backbone:
 
 
 @cache
-def _frozen_timm(name: str, image_size: int, output: str) -> Backbone:
+def _frozen_timm(name: str, image_size: int, output: str, bfloat16: bool) -> Backbone:
     if output == TRUNK:
         _check_resnet(name, _create(name, False))
-    return TimmBackbone(name, image_size, output, True)
+    network = TimmBackbone(name, image_size, output, True)
+    if bfloat16:
+        network.use_bfloat16_on_cpu()
+    return network
 
 
-def frozen_network(name: str, image_size: int, output: str = POOLED) -> Backbone:
+def frozen_network(
+    name: str, image_size: int, output: str = POOLED, bfloat16: bool = False
+) -> Backbone:
     """A pretrained network that never trains. Each of timm's is loaded once."""
-    build = OwnBackbone if name.startswith(OWN) else _frozen_timm
-    return build(name, image_size, output).eval().requires_grad_(False)
+    if name.startswith(OWN):
+        return OwnBackbone(name, image_size, output).eval().requires_grad_(False)
+    return _frozen_timm(name, image_size, output, bfloat16).eval().requires_grad_(False)
 
 
 def unit_pixels(images: Tensor, size: int) -> Tensor:
@@ -269,6 +327,21 @@ def timm_config(name: str) -> Any:
 
 def usual_size(name: str) -> int:
     return DINO_SIZE if "dinov2" in name else timm_config(name).input_size[-1]
+
+
+def tuning_rate(name: str) -> float:
+    """AdamW's rate for going on from a frozen solution. A network's layers tell its family."""
+    if name.startswith(OWN):
+        network = code_of(name)
+    else:
+        timm_config(name)
+        with torch.device("meta"):
+            network = _create(name, False)
+    layers = [*network.modules()]
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in layers):
+        return BATCH_NORM_RATE
+    has_attention = any("Attention" in type(layer).__name__ for layer in layers)
+    return TRANSFORMER_RATE if has_attention else CONVNEXT_RATE
 
 
 def keeps_classifier(name: str, reads: str, trains: bool) -> bool:

@@ -25,6 +25,12 @@ class ModelOptions(Checked):
     """The settings of a run that its model keeps as they are."""
 
     last_stage: bool = setting(False, "with finetune, train only a ResNet's last stage")
+    start_frozen: bool = setting(
+        False, "with finetune, go on from the frozen model, and keep the better"
+    )
+    bfloat16_features: bool = setting(
+        False, "run the backbone in bfloat16, if the processor has it"
+    )
     auxiliary_weight: NotNegative = setting(5.0, "Coop-CBM's gamma, the weight of its extra head")
     embedding_samples: Count = setting(50, "ProbCBM's draws in a training step")
     standardise: bool = setting(False, "bring frozen features to mean 0 and deviation 1")
@@ -43,7 +49,7 @@ class Architecture(ModelOptions):
         model: A name such as ``"cbm"``, or a class of your own.
         backbone: ``"cnn"``, the name of a timm model, or ``"features"``.
         image_size: The side, in pixels, of the images that the backbone sees.
-        feature_width: Set when the model is trained on features that a frozen backbone gave.
+        feature_width: Set when the model is, or began as, a hidden layer on frozen features.
         centre_crop: The share of an image file's shorter side that the model looks at.
             ``None`` is the whole image, stretched to a square.
     """
@@ -60,9 +66,11 @@ class Architecture(ModelOptions):
     @property
     def frozen_part(self) -> tuple[str, int, str] | None:
         """The name, image size and output of the network whose features the model trains on."""
-        if self.backbone == GIVEN_FEATURES or not (self.feature_width or self.last_stage):
+        if self.last_stage:
+            return self.backbone, self.image_size, TRUNK
+        if self.backbone == GIVEN_FEATURES or self.start_frozen or not self.feature_width:
             return None
-        return self.backbone, self.image_size, TRUNK if self.last_stage else POOLED
+        return self.backbone, self.image_size, POOLED
 
 
 class Encoding(NamedTuple):

@@ -117,10 +117,22 @@ class Report:
             lines.append(
                 f"  Only {labelled:,} of {rows:,} test rows have concept labels to correct."
             )
-        paragraphs = ["\n".join(lines), *(fill(each, 80) for each in self.verdict.paragraphs)]
+        said = [*self.fine_tuning(settings), *self.verdict.paragraphs]
+        paragraphs = ["\n".join(lines), *(fill(each, 80) for each in said)]
         if self.changes is not None and len(self.changes):
             paragraphs.append(f"What the repair changed:\n{changes_in_words(self.changes)}")
         return "\n\n".join(paragraphs)
+
+    def fine_tuning(self, settings: Any) -> list[str]:
+        """Which model was kept, if there were two."""
+        if not settings.start_frozen:
+            return []
+        if self.model.architecture.start_frozen:
+            return ["Fine-tuning beat the frozen model on the validation split, so it was kept."]
+        return [
+            "Fine-tuning did not clearly beat the frozen model on the validation split, so this "
+            "is the frozen model."
+        ]
 
     @cached_property
     def verdict(self) -> Verdict:

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from cpo_tutorial._support.devices import best_device, is_cpu_with_bfloat16
+from cpo_tutorial._support.own_code import OWN
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.sets import DATA_SETS, PACKED
@@ -24,6 +26,16 @@ WHEN_FROZEN = {
     "stop_on": "never",
     "refit_head": True,
 }
+# Linear probing, and then fine-tuning (Kumar et al., 2022): a short way on from the frozen model.
+WHEN_THAWED = WHEN_FROZEN | {
+    "start_frozen": True,
+    "learning_rate": 0.0005,
+    "batch_size": 32,
+    "epochs": 10,
+    "augment": True,
+    "gentle_crops": True,
+}
+# Every layer from the first step, as in the paper.
 WHEN_FINETUNED = {
     "learning_rate": 0.01,
     "backbone_rate_factor": 0.1,
@@ -31,9 +43,14 @@ WHEN_FINETUNED = {
     "epochs": 30,
     "augment": True,
 }
+#: These settings, and the pace, are those of the fine-tuning and not of the frozen run before it.
+OF_TUNING = (
+    *("finetune", "start_frozen", "last_stage", "augment", "gentle_crops"),
+    *("optimizer", "schedule", "backbone_rate_factor", "sharpness", "patience"),
+)
 #: The settings whose default is not always their field's.
 VARYING = {"backbone", "whole_image", "class_rate_factor", "estimator"}
-VARYING |= {*WHEN_FROZEN, *WHEN_FINETUNED}
+VARYING |= {"bfloat16_features", *WHEN_THAWED, *WHEN_FINETUNED}
 STEPS, CLASS_RATE = 1500, 0.04
 
 
@@ -50,12 +67,18 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
     usual = (
         GIVEN_FEATURES if has_features else backbones.FROZEN_BACKBONE if has_files else SMALL_CNN
     )
-    backbone = given.get("backbone", backbones.TUNED_BACKBONE if given.get("finetune") else usual)
+    # SGD is the paper's way, and the rates for going on from a frozen model are Adam's.
+    may_thaw = given.get("pretrained", True) and given.get("optimizer") != "sgd"
+    thaws = given.get("finetune") and given.get("start_frozen", may_thaw)
+    if given.get("finetune"):
+        usual = backbones.FROZEN_BACKBONE if thaws else backbones.TUNED_BACKBONE
+    backbone = given.get("backbone", usual)
     defaults = {"backbone": backbone, "whole_image": not has_features and (has_files or not drawn)}
     if given.get("data", "birds") in DATA_SETS:
         defaults["split_by"] = "row"
     if backbone != SMALL_CNN:
-        defaults |= WHEN_FINETUNED if given.get("finetune") else WHEN_FROZEN
+        when_tuned = WHEN_THAWED if thaws else WHEN_FINETUNED
+        defaults |= when_tuned if given.get("finetune") else WHEN_FROZEN
     if "patience" in given:  # It asks for early stopping, which a frozen backbone is spared.
         defaults.pop("stop_on", None)
     if given.get("optimizer") == "sgd":  # Its decay acts through the gradient, far more strongly.
@@ -73,7 +96,7 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         if given.get("soft_repair", True) and prefers and not given.get("whole_set"):
             # It ranks concepts as BCE does, and still leaves the class head soft probabilities.
             defaults["estimator"] = "expected"
-            if backbone != SMALL_CNN and not given.get("finetune"):
+            if backbone != SMALL_CNN and (thaws or not given.get("finetune")):
                 defaults["concept_weight"] = 15.0
     return Settings(**defaults | given, given=tuple(given))
 
@@ -81,12 +104,36 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
 def resolved(settings: Settings, data: ConceptData) -> Settings:
     """With the defaults that depend on the loaded data, or on what timm says of the backbone."""
     found = _pace(settings, len(data.train)) if settings.frozen else {}
+    if settings.start_frozen and "backbone_rate_factor" not in settings.given:
+        factor = backbones.tuning_rate(settings.backbone) / settings.learning_rate
+        found["backbone_rate_factor"] = float(f"{factor:.3g}")
+    if "bfloat16_features" not in settings.given:
+        found["bfloat16_features"] = _gains_by_bfloat16(settings)
     if not settings.image_size and settings.backbone != GIVEN_FEATURES:
         found["image_size"] = _image_size(settings, data)
     if settings.keep_classifier is None:
-        asked = settings.backbone, model_class(settings.model).reads, settings.finetune
+        asked = settings.backbone, model_class(settings.model).reads, _adapts(settings)
         found["keep_classifier"] = backbones.keeps_classifier(*asked)
     return replace(settings, **found)
+
+
+def frozen_first(settings: Settings, data: ConceptData) -> Settings:
+    """The run that fine-tuning starts from. It is the one that leaving out ``finetune`` gives."""
+    usual = {name: getattr(Settings, name) for name in OF_TUNING}
+    usual |= {name: WHEN_FROZEN[name] for name in ("weight_decay", "stop_on")}
+    frozen = replace(settings, **usual, given=())
+    return replace(frozen, **_pace(frozen, len(data.train)))
+
+
+def _gains_by_bfloat16(settings: Settings) -> bool:
+    """A module of the reader's own may not bear it."""
+    is_timms = settings.backbone != GIVEN_FEATURES and not settings.backbone.startswith(OWN)
+    is_open = settings.begins_frozen and settings.precision == "auto"
+    return is_timms and is_open and is_cpu_with_bfloat16(best_device())
+
+
+def _adapts(settings: Settings) -> bool:
+    return settings.finetune and not settings.start_frozen
 
 
 def _pace(settings: Settings, rows: int) -> Values:
@@ -113,5 +160,5 @@ def _image_size(settings: Settings, data: ConceptData) -> int:
     if settings.backbone == SMALL_CNN:
         return data.image_size or 64
     # A frozen network cannot adapt to small images, and runs only once.
-    adapts = settings.finetune and not backbones.timm_config(settings.backbone).fixed_input_size
+    adapts = _adapts(settings) and not backbones.timm_config(settings.backbone).fixed_input_size
     return (adapts and data.image_size) or backbones.usual_size(settings.backbone)

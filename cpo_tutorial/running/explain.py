@@ -119,8 +119,9 @@ def _request(
         kept = [*{path: n for n, path in enumerate(seen.paths) if path not in broken}.values()]
         inputs = seen = seen.take(torch.tensor(kept, dtype=torch.long))
         names, answers = [names[row] for row in kept], answers[kept]
-        if kept and spec.feature_width and spec.frozen_part:
-            inputs = cached_features(seen, frozen_network(*spec.frozen_part), device, progress)
+        if kept and spec.frozen_part and not spec.last_stage:
+            network = frozen_network(*spec.frozen_part, spec.bfloat16_features)
+            inputs = cached_features(seen, network, device, progress)
     skipped = [reason.encode(errors="replace").decode() for reason in broken.values()]
     return Request(names, seen, inputs, answers, skipped)
 

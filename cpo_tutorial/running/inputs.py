@@ -19,7 +19,7 @@ from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table, load_table
-from cpo_tutorial.models.backbones import GIVEN_FEATURES, frozen_network
+from cpo_tutorial.models.backbones import GIVEN_FEATURES, POOLED, frozen_network
 from cpo_tutorial.running.defaults import make_settings, resolved
 from cpo_tutorial.running.settings import LOADER_SETTINGS, Settings
 from cpo_tutorial.storage import version_1
@@ -123,18 +123,21 @@ def prepare_inputs(
             margin = 1.0 if data.image_size or images.boxes else CENTRE_CROP
             images = images.as_seen(size, None if settings.whole_image else margin)
             if not output:
-                images = cached_pixels(images, progress, settings.augment and split is data.train)
-        if not output:
-            return replace(split, inputs=images)
-        network = (settings.backbone, size, output)
-        features = cached_features(
-            images, frozen_network(*network), best_device(), progress, settings.precision
-        )
-        origin = Origin(inputs_identity(images), images, network)
-        return replace(split, inputs=features, origin=origin)
+                whole = settings.augment and not settings.gentle_crops and split is data.train
+                images = cached_pixels(images, progress, whole)
+        split = replace(split, inputs=images)
+        return as_features(split, settings, output, progress) if output else split
 
     with naming_unreadable(*(split.inputs for split in data.splits.values())):
         return replace(data.map_splits(prepare), image_size=size)
+
+
+def as_features(split: Split, settings: Settings, output: str, progress: bool) -> Split:
+    """With the frozen backbone's ``output`` in place of the images."""
+    part, images = (settings.backbone, settings.image_size or 0, output), split.images
+    network = frozen_network(*part, settings.bfloat16_features and output == POOLED)
+    features = cached_features(images, network, best_device(), progress, settings.precision)
+    return replace(split, inputs=features, origin=Origin(inputs_identity(images), images, part))
 
 
 @dataclass(eq=False)

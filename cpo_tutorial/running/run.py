@@ -8,13 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial.data.dataset import ConceptData
-from cpo_tutorial.evaluation import answers
-from cpo_tutorial.metrics import task_accuracy, validation_score
-from cpo_tutorial.models import ConceptModel, build_model
+from cpo_tutorial.metrics import validation_score
+from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.calibration import calibration_of
 from cpo_tutorial.running.evaluate import evaluate
+from cpo_tutorial.running.finetuning import FrozenStart, new_model, validated
 from cpo_tutorial.running.fit import Watch, fit
 from cpo_tutorial.running.inputs import Data, Source, resolve
 from cpo_tutorial.running.labels import with_noise, with_repair
@@ -31,7 +30,7 @@ def run(
     download: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
-    checkpoint_minutes: float = 0.0,
+    checkpoint_minutes: float | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -41,11 +40,12 @@ def run(
         data: The name of a data set, a table as ``load_table`` takes it, or a loaded data set.
         root: Where a named data set is (the default is ``CPO_DATA``), or a table's images.
         download: Whether to fetch it if it is not there.
-        out: A folder for a checkpoint after each epoch, and then for the result. Given the
+        out: A folder for checkpoints, and then for the result. Given the
             same settings and folder again, a stopped run resumes, and a finished one is read.
         overwrite: Whether to start afresh, and replace the run that ``out`` holds.
-        checkpoint_minutes: The least time between two checkpoints, for a slow drive. With
-            it, the last checkpoint is kept, since the result may not have reached the drive.
+        checkpoint_minutes: The least time between two checkpoints, by default 5 minutes. 0
+            saves every epoch. If you give more, the last checkpoint is kept, since the result
+            may not have reached a slow drive.
         progress: Whether to show progress bars.
         settings: Any of the settings, such as ``loss="bce"`` or ``noise=0.3``. These also
             take your own code: ``loss=function(logits, labels)``, ``model=Class``,
@@ -90,7 +90,8 @@ def pipeline(
         return replace(read_run(folder.path, data, settings, probed), _before_repair=noisy)
 
     # Train.
-    model = new_model(data, settings)
+    frozen = FrozenStart(data, settings, progress) if settings.start_frozen else None
+    model = frozen.thawed() if frozen else new_model(data, settings)
     history = fit(
         model,
         data,
@@ -102,6 +103,8 @@ def pipeline(
         calibrate=False,  # fit does not know the labels from before the noise.
         progress=progress,
     )
+    if frozen and not frozen.is_beaten_by(model):
+        model = frozen.model
 
     # Calibrate.
     model.calibration = calibration_of(model, data.val, columns_from=clean)
@@ -126,18 +129,10 @@ def pipeline(
 def _validation_scores(
     model: ConceptModel, data: ConceptData, history: pd.DataFrame, settings: Settings
 ) -> dict[str, float]:
-    """Those of the epoch that was kept, unless its class head was fitted again."""
+    """Those of the epoch that was kept, unless the model is no longer as that epoch left it."""
+    if settings.refit_head or settings.start_frozen:
+        return validated(model, data.val)[0]
     kept = history[history["best"]].iloc[-1]
     accuracy, auc = float(kept["val_task_accuracy"]), float(kept["val_concept_auc"])
-    if settings.refit_head:
-        accuracy = task_accuracy(answers(model, data.val.inputs).class_logits, data.val.classes)
     score = validation_score(accuracy, auc)
     return {"val_score": score, "val_task_accuracy": accuracy, "val_concept_auc": auc}
-
-
-def new_model(data: ConceptData, settings: Settings) -> ConceptModel:
-    architecture = settings.architecture(data)
-    model = build_model(architecture, seed=settings.seed, pretrained=settings.pretrained)
-    model.split_by = settings.split_by
-    model.backbone.measure(data.train.inputs)
-    return on_device(model, best_device())

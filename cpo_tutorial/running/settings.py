@@ -22,6 +22,7 @@ from cpo_tutorial.models.backbones import (
     TRUNK,
     TUNED_BACKBONE,
     backbone_name,
+    frozen_network,
 )
 from cpo_tutorial.models.base import ModelOptions
 from cpo_tutorial.storage.settings import DATA, RunIdentity, Values
@@ -33,6 +34,7 @@ LOADER_SETTINGS = ("classes", "labels", "individual", "boxes", *TABLE_OPTIONS)
 DATA_SETTINGS = (
     *("data", *LOADER_SETTINGS, "hidden_groups"),
     *("backbone", "finetune", "last_stage", "image_size", "whole_image", "augment", "precision"),
+    *("start_frozen", "gentle_crops", "bfloat16_features"),
 )
 
 
@@ -84,7 +86,11 @@ class Settings(TableOptions, ModelOptions, Recipe):
             )
         if not self.pretrained and (self.last_stage or not self.finetune):
             raise InputError("Only a wholly fine-tuned backbone can start without its weights.")
-        if (self.standardise or self.dropout or self.feature_dropout) and not self.frozen:
+        if self.start_frozen and not (self.finetune and self.pretrained):
+            raise InputError(
+                "start_frozen says how to fine-tune a pretrained backbone. Leave it out."
+            )
+        if (self.standardise or self.dropout or self.feature_dropout) and not self.begins_frozen:
             raise InputError(
                 "Only a frozen backbone's features can be standardised or dropped out."
             )
@@ -96,6 +102,10 @@ class Settings(TableOptions, ModelOptions, Recipe):
     @property
     def frozen(self) -> bool:
         return self.backbone != SMALL_CNN and not self.finetune
+
+    @property
+    def begins_frozen(self) -> bool:
+        return self.frozen or self.start_frozen
 
     @property
     def cached_output(self) -> str | None:
@@ -124,10 +134,16 @@ class Settings(TableOptions, ModelOptions, Recipe):
             data.class_names,
             self.backbone,
             data.image_size or 64,
-            feature_width=data.train.inputs[:1].shape[1] if self.frozen else None,
+            feature_width=self._feature_width(data),
             centre_crop=None if self.whole_image else getattr(data.test.images, "keep", 1.0),
             **{each.name: getattr(self, each.name) for each in fields(ModelOptions)},
         )
+
+    def _feature_width(self, data: ConceptData) -> int | None:
+        if self.start_frozen:
+            size = data.image_size or 64
+            return frozen_network(self.backbone, size, POOLED, self.bfloat16_features).width
+        return data.train.inputs[:1].shape[1] if self.frozen else None
 
     def identity(self, data_identity: str, probed: Values) -> RunIdentity:
         return RunIdentity(self.as_dict() | {DATA: data_identity} | probed, self)

@@ -9,9 +9,9 @@ from typing import Any
 
 from cpo_tutorial._support.randomness import seeded
 from cpo_tutorial.evaluation import BATCH
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.fit import new_stage
 from cpo_tutorial.running.inputs import Data, resolve
-from cpo_tutorial.running.run import new_model
 
 WARM_UP_STEPS, TIMED_STEPS = 3, 8
 
@@ -49,10 +49,11 @@ def estimate_time(
     """
     source = resolve(data, settings, root, download, progress)
     chosen, prepared = source.settings, source.prepared
-    model, train = new_model(prepared, chosen), prepared.train
+    model = new_model(prepared, chosen)
+    train, val = prepared.train.on(model.device), prepared.val.on(model.device)
     stage = new_stage(model.stages[0], model, prepared, chosen, chosen.seed)
     endless = chain.from_iterable(stage.batches(train) for _ in repeat(0))
-    sample = prepared.val.take(slice(2 * BATCH))
+    sample = val.take(slice(2 * BATCH))
     with seeded(chosen.seed, "dropout"):
         stage.train_on(islice(endless, WARM_UP_STEPS))
         stage.validate(sample)

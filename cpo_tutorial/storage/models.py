@@ -93,7 +93,8 @@ def _same_backbone(stored: Values, given: nn.Module, folder: Path) -> str:
     was, name = str(stored.get("backbone")), backbone_name(given)
     if not was.startswith(OWN):
         raise InputError(f"The model in {folder} has the backbone {was}. Leave yours out.")
-    if stored.get("feature_width") and title_of(was) != title_of(name):
+    is_frozen = stored.get("feature_width") and not stored["start_frozen"]
+    if is_frozen and title_of(was) != title_of(name):
         notice("This backbone's layers or weights are not those that the model trained on.")
     elif title_of(was) == title_of(name) and was != name:
         notice("The backbone's code may have changed since the model was trained.")

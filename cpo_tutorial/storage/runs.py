@@ -18,12 +18,15 @@ METRICS, SETTINGS, HISTORY = "metrics.json", "settings.json", "history.csv"
 REPORT, SPLITS = "report.html", "splits.csv"
 #: What a finished run is read from.
 RESULT = METRICS, SETTINGS, HISTORY, DESCRIPTION, WEIGHTS
+CHECKPOINT_MINUTES = 5
 
 
 class RunFolder:
     """Where one run is kept.
 
     Args:
+        checkpoint_minutes: Above 0, it also says that the drive is slow. The last checkpoint then
+            stays, since the result may not have been uploaded.
         overwrite: Whether to start afresh. An earlier result stays until the new one is whole,
             so a stopped overwrite starts afresh again.
         keeps_result: A sweep's does not, since the sweep keeps only a row of scores.
@@ -32,12 +35,13 @@ class RunFolder:
     def __init__(
         self,
         path: str | Path,
-        checkpoint_minutes: float = 0.0,
+        checkpoint_minutes: float | None = None,
         *,
         overwrite: bool = False,
         keeps_result: bool = True,
     ) -> None:
-        self.checkpoint = Checkpoint(path, checkpoint_minutes)
+        minutes = CHECKPOINT_MINUTES if checkpoint_minutes is None else checkpoint_minutes
+        self.checkpoint, self.is_slow = Checkpoint(path, minutes), bool(checkpoint_minutes)
         self.path = self.checkpoint.folder
         self.overwrite, self.keeps_result = overwrite, keeps_result
         self._repair: dict[Path, bytes] = {}
@@ -103,7 +107,7 @@ class RunFolder:
     def write_result(self, files: dict[str, bytes]) -> None:
         """Put a result in the place of the checkpoint, and of any earlier result."""
         write_files(self._repair | {self.path / name: content for name, content in files.items()})
-        if not self.checkpoint.minutes:
+        if not self.is_slow:
             self.checkpoint.path.unlink(missing_ok=True)
 
     def _repair_path(self, data_identity: str) -> Path:

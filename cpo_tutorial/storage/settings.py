@@ -33,7 +33,8 @@ ABSENT: Values = {
     "pretrained": True, "image_size": None, "seed": 0, "whole_image": False, "dropout": 0.0,
     "feature_dropout": 0.0, "class_rate_factor": 1.0, "keep_classifier": True,
     "split_by": "row", "group_column": None, "zero_means": "no", "soft_repair": False,
-    "bounded_repair": False, "refit_head": False,
+    "bounded_repair": False, "refit_head": False, "start_frozen": False, "gentle_crops": False,
+    "bfloat16_features": False,
 }
 # fmt: on
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from cpo_tutorial._support.devices import autocast
 from cpo_tutorial._support.errors import TrainingError
 from cpo_tutorial._support.randomness import stream
+from cpo_tutorial.data.augmentation import Augmentation
 from cpo_tutorial.data.dataset import Batch, ConceptData, Split
 from cpo_tutorial.training.objective import Objective
 from cpo_tutorial.training.optimiser import Optimiser
@@ -38,10 +39,11 @@ class Stage:
         """Train until the epochs are used up, or until early stopping ends them."""
         if not self.rows:
             self.kept_weights = copy_of_weights(self.model)
+        train, val = data.train.on(self.model.device), data.val.on(self.model.device)
         try:
             while not self.is_over:
-                train_loss = self.train_on(self.batches(data.train))
-                self.record(train_loss, self.validate(data.val))
+                train_loss = self.train_on(self.batches(train))
+                self.record(train_loss, self.validate(val))
                 self.optimiser.end_epoch([row["train_loss"] for row in self.rows], self.best_epoch)
                 if after_epoch:
                     after_epoch(self)
@@ -49,9 +51,11 @@ class Stage:
             self.model.load_state_dict(self.kept_weights)
 
     def batches(self, split: Split) -> Iterator[Batch]:
-        crop_to = self.model.architecture.image_size if self.recipe.augment else None
-        size, rotation = self.recipe.batch_size, self.recipe.rotation
-        return split.batches(size, self.optimiser.device, self.random, crop_to, rotation)
+        recipe, size = self.recipe, self.model.architecture.image_size
+        change = (
+            Augmentation(size, recipe.gentle_crops, recipe.rotation) if recipe.augment else None
+        )
+        return split.batches(recipe.batch_size, self.optimiser.device, self.random, change)
 
     def train_on(self, epoch: Iterable[Batch]) -> float:
         """The mean loss. Reading it is the only time in an epoch that the host waits for a GPU."""
@@ -89,6 +93,8 @@ class Stage:
         epoch, total = len(self.rows) + 1, train_loss + scores["val_loss"]
         if not math.isfinite(total):
             cause = self.objective.likely_cause
+            if self.optimiser.dtype == torch.float16:
+                cause += ' Or float16 overflowed: try precision="float32".'
             raise TrainingError(f"The loss became {total} in epoch {epoch}. {cause}")
         self.rows.append({"stage": self.name, "epoch": epoch, "train_loss": train_loss, **scores})
         if self.kept_epoch == epoch:

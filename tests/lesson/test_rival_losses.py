@@ -8,8 +8,8 @@ from torchvision.ops import sigmoid_focal_loss
 from cpo_tutorial import InputError, Recipe, Split, losses, run
 from cpo_tutorial.experiments.measures.memorisation import memorisation_history
 from cpo_tutorial.losses import focal_loss, forward_corrected_loss, gce_loss, smoothed_loss
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.inputs import resolve
-from cpo_tutorial.running.run import new_model
 from cpo_tutorial.training.objective import Objective, class_prior_logits, imbalance_weights
 
 Z = torch.linspace(-4, 4, 12, dtype=torch.float64).view(4, 3)

@@ -22,7 +22,7 @@ from cpo_tutorial.experiments.measures.gradients import gradients_under_noise
 from cpo_tutorial.experiments.measures.streaming import stream_updates
 from cpo_tutorial.models import build_model
 from cpo_tutorial.running.defaults import make_settings
-from cpo_tutorial.running.run import new_model
+from cpo_tutorial.running.finetuning import new_model
 
 
 def same_weights(first, second):

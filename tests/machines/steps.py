@@ -5,9 +5,9 @@ import torch
 from cpo_tutorial._support.devices import on_device
 from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.models import MODELS
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.fit import new_stage
 from cpo_tutorial.running.inputs import resolve
-from cpo_tutorial.running.run import new_model
 
 TINY = {"backbone": "test_resnet", "finetune": True, "pretrained": False, "batch_size": 16}
 TINY |= {"embedding_samples": 2, "rotation": 10, "image_size": 32}

@@ -17,8 +17,8 @@ from cpo_tutorial import InputError, fit, run, sweep
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.cli import main
 from cpo_tutorial.recorded import read_results
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.inputs import resolve
-from cpo_tutorial.running.run import new_model
 from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
 
 TINY = {"backbone": "test_resnet", "finetune": True, "pretrained": False, "batch_size": 16}

@@ -24,12 +24,13 @@ from cpo_tutorial.experiments.results import ORDERS, packed, packed_by_epoch
 from cpo_tutorial.metrics import calibration_error
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.evaluate import intervention_curve
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.fit import fit
 from cpo_tutorial.running.inputs import Source, prepare_inputs
 from cpo_tutorial.running.labels import with_noise, with_repair
 from cpo_tutorial.running.predict import predict
 from cpo_tutorial.running.result import Run
-from cpo_tutorial.running.run import new_model, pipeline
+from cpo_tutorial.running.run import pipeline
 from cpo_tutorial.running.settings import DATA_SETTINGS, SETTINGS, Settings
 from cpo_tutorial.storage.runs import RunFolder
 from cpo_tutorial.training.loop import copy_of_weights
@@ -196,9 +197,22 @@ class Measure(NamedTuple):
 
 
 _RECIPE = frozenset(field.name for field in fields(Recipe))
-_OF_DATA = frozenset(DATA_SETTINGS) - {"augment"} | {"seed"}
+_OF_DATA = frozenset(DATA_SETTINGS) - {
+    "augment",
+    "gentle_crops",
+    "start_frozen",
+    "bfloat16_features",
+} | {"seed"}
 _OF_NOISE = {"noise", "noise_kind", "noise_on_zeros", "noisy_validation", "pretrained"}
-_OF_IMAGES = {"backbone", "finetune", "last_stage", "image_size", "whole_image", "precision"}
+_OF_IMAGES = {
+    "backbone",
+    "finetune",
+    "last_stage",
+    "image_size",
+    "whole_image",
+    "precision",
+    "bfloat16_features",
+}
 MEASURES = {
     "scores": Measure(scores),
     "calibrated": Measure(calibrated),

@@ -12,9 +12,9 @@ from cpo_tutorial._support.errors import check_positive
 from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.losses import bce_loss, cpo_loss, loss_named
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.running.labels import with_noise, with_repair
-from cpo_tutorial.running.run import new_model
 from cpo_tutorial.running.settings import Settings
 
 LOSSES: dict[str, Callable[..., Tensor]] = {

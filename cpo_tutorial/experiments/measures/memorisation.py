@@ -5,11 +5,12 @@ from functools import partial
 import pandas as pd
 from torch import Tensor
 
+from cpo_tutorial._support.devices import on_device
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.experiments.comparisons import VALIDATION
 from cpo_tutorial.metrics import task_accuracy
-from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.models import ConceptModel, build_model
 from cpo_tutorial.running.evaluate import evaluate
 from cpo_tutorial.running.inputs import Source
 from cpo_tutorial.running.labels import with_noise, with_repair
@@ -17,7 +18,6 @@ from cpo_tutorial.running.predict import predict
 from cpo_tutorial.running.result import Run
 from cpo_tutorial.running.run import pipeline
 from cpo_tutorial.running.settings import Settings
-from cpo_tutorial.training.loop import copy_of_weights
 
 
 def memorisation_history(source: Source, settings: Settings) -> pd.DataFrame:
@@ -50,14 +50,18 @@ def best_and_last(result: Run, last_weights: dict[str, Tensor], clean: ConceptDa
     ``rounded_accuracy`` is through concepts rounded to 0 and 1. What the plain accuracy has
     beyond it was carried by the probabilities' exact values, past the concepts' meaning.
     """
-    model, data, test, history = result.model, result.data, result.data.test, result.history
+    data, test, history = result.data, result.data.test, result.history
+    last = build_model(result.settings.architecture(data), pretrained=False)
+    last.load_state_dict(last_weights)
+    kept = dict(history[history["best"]].iloc[-1])
+    if result.settings.start_frozen and not result.model.architecture.start_frozen:
+        kept = result.metrics | {"epoch": 0}  # Fine-tuning did not beat the frozen model.
     ends = {
-        "best": (copy_of_weights(model), history[history["best"]].iloc[-1]),
-        "last": (last_weights, history.iloc[-1]),
+        "best": (result.model, kept),
+        "last": (on_device(last, result.model.device), dict(history.iloc[-1])),
     }
     rows = []
-    for name, (weights, epoch) in ends.items():
-        model.load_state_dict(weights)
+    for name, (model, epoch) in ends.items():
         guesses = (predict(model, test.inputs).concept_logits > 0).float()
         rounded = predict(model, test.inputs, guesses).class_logits
         rows.append(

@@ -15,9 +15,9 @@ from cpo_tutorial.experiments.comparisons import VALIDATION, best_try
 from cpo_tutorial.metrics import validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.evaluate import evaluate
+from cpo_tutorial.running.finetuning import new_model
 from cpo_tutorial.running.fit import fit
 from cpo_tutorial.running.predict import predict
-from cpo_tutorial.running.run import new_model
 from cpo_tutorial.running.settings import Settings
 
 ROUNDS = 4

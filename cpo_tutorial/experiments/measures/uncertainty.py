@@ -159,8 +159,8 @@ def uncertainty_range(model: ConceptModel, seen: Tensor) -> tuple[float, float]:
 def _beliefs(model: ConceptModel, images: Tensor, temperature: float | None) -> tuple[Tensor, ...]:
     """Concept probabilities and uncertainties. A frozen backbone sees each image only once."""
     spec = model.architecture
-    if spec.feature_width is not None and images.ndim == 4:
-        network = frozen_network(spec.backbone, spec.image_size)
+    if spec.frozen_part and not spec.last_stage and images.ndim == 4:
+        network = frozen_network(*spec.frozen_part, spec.bfloat16_features)
         images = cached_features(images, network, model.device, progress=False)
     answers = predict(model, images)
     # In single precision, every logit above 17 would have an uncertainty of exactly 0.

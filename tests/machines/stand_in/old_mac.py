@@ -17,6 +17,7 @@ class OldMac(StandIn):
             patch("torch.cuda.is_available", lambda: False),
             patch("torch.cuda.device_count", lambda: 0),
             patch("torch.backends.mps.is_available", lambda: True),
+            patch("torch.mps._get_default_mps_generator", lambda: self.generator),
             patch("torch.mps.manual_seed", self.generator.manual_seed),
         ]
 

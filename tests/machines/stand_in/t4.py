@@ -37,6 +37,7 @@ def cast(value, dtype):
 class T4(StandIn):
     kind = "cuda"
     sync_debug_mode = "default"
+    free_bytes = 15 * 2**30
 
     def disguises(self):
         generator = self.generator
@@ -47,6 +48,9 @@ class T4(StandIn):
             "get_device_name": lambda device=None: "Tesla T4 (stand-in)",
             "get_device_capability": lambda device=None: (7, 5),
             "is_bf16_supported": lambda including_emulation=True: including_emulation,
+            "mem_get_info": lambda device=None: (self.free_bytes, self.free_bytes),
+            "memory_reserved": lambda device=None: 0,
+            "memory_allocated": lambda device=None: 0,
             "is_current_stream_capturing": lambda: False,
             "synchronize": lambda device=None: self.host_waits("synchronize"),
             "set_sync_debug_mode": lambda mode: setattr(self, "sync_debug_mode", mode),
