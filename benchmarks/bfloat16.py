@@ -1,57 +1,45 @@
-"""What bfloat16 gains in feature extraction, and what it costs in accuracy. Needs CPO_DATA."""
+"""From files to a report, with a processor's bfloat16 and without it. Needs CPO_DATA."""
 
 import os
 import tempfile
-from functools import partial
+import time
+from pathlib import Path
 
 import pandas as pd
 import torch
-from _timing import print_machine, race, report
+from _timing import print_machine, report
 
-from cpo_tutorial import recorded, run
-from cpo_tutorial._support.devices import cpu_has_bfloat16
-from cpo_tutorial.data import load_cub
-from cpo_tutorial.data.features import cached_features
-from cpo_tutorial.models.backbones import TUNED_BACKBONE, frozen_network
+from cpo_tutorial import run
+from cpo_tutorial._support.devices import is_cpu_with_bfloat16
 
-PRECISIONS, IMAGES = ("float32", "bfloat16"), 128
+CUB_50 = {"data": "cub", "classes": 50, "labels": "paper", "progress": False}
+SCORES = ["task_accuracy", "concept_auc"]
+
+
+def timed(bfloat16: bool) -> tuple[float, pd.DataFrame]:
+    """The seconds of a first run with its report, and the scores of five seeds."""
+    settings = CUB_50 | {"bfloat16_features": bfloat16}
+    with tempfile.TemporaryDirectory() as os.environ["CPO_CACHE"]:
+        start = time.process_time()
+        first = run(**settings, out=Path(os.environ["CPO_CACHE"], "run"))
+        seconds = time.process_time() - start
+        runs = [first, *(run(**settings, seed=seed) for seed in range(1, 5))]
+    return seconds, pd.DataFrame(each.metrics for each in runs)[SCORES]
 
 
 def main() -> None:
-    data = load_cub(classes=50, labels="percentages")
-    files, network = data.train.inputs.take(slice(IMAGES)), frozen_network(TUNED_BACKBONE, 224)
-
-    def extract(precision: str) -> None:
-        with tempfile.TemporaryDirectory() as os.environ["CPO_CACHE"]:
-            cached_features(files, network, torch.device("cpu"), False, precision)
-
-    times = race({name: partial(extract, name) for name in PRECISIONS}, rounds=2)
-    report(
-        "images a second, bfloat16 / float32", times["float32"] / times["bfloat16"], at_least=1.8
-    )
-
-    recipe = recorded.recipe("cub_default", "CBM-CPO") | {"progress": False}
-    recipe = {
-        k: v
-        for k, v in recipe.items()
-        if k not in ("data", "classes", "labels", "seed", "precision")
-    }
     os.environ["CPO_DEVICE"] = "cpu"
-    with tempfile.TemporaryDirectory() as os.environ["CPO_CACHE"]:
-        accuracy = pd.DataFrame(
-            {
-                name: run(data, precision=name, seed=seed, **recipe).metrics["task_accuracy"]
-                for name in PRECISIONS
-            }
-            for seed in range(5)
-        )
-    gap = abs(accuracy["bfloat16"].mean() - accuracy["float32"].mean())
-    report("gap in accuracy / spread over seeds", gap / accuracy["float32"].std(), at_most=1)
+    torch.set_num_threads(1)
+    (fast, rounded), (slow, exact) = timed(bfloat16=True), timed(bfloat16=False)
+    print(f"{fast:.0f} s with bfloat16, and {slow:.0f} s without")
+    report("from files to a report, float32 / bfloat16", slow / fast, at_least=2.5)
+    for name, gap in ((rounded.mean() - exact.mean()).abs() / exact.std()).items():
+        report(f"gap in {name} / deviation over seeds", gap, at_most=1)
     print_machine()
 
 
 if __name__ == "__main__":
-    if cpu_has_bfloat16():
+    if is_cpu_with_bfloat16(torch.device("cpu")):
         main()
     else:
         print("This processor has no bfloat16, so there is nothing to gain or to measure.")

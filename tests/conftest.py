@@ -7,6 +7,7 @@ from folders import cache_with_birds
 from hypothesis import settings
 
 from cpo_tutorial import ConceptData, Split, toy_birds
+from cpo_tutorial.models import backbones
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -59,3 +60,12 @@ def features():
 
     names = tuple(f"{group}::{value}" for group in "abc" for value in ("yes", "no"))
     return ConceptData("made up", split(240), split(60), split(180), names, tuple("uvwxyz"))
+
+
+@pytest.fixture
+def random_resnets(monkeypatch):
+    torch.manual_seed(0)  # A frozen network is built outside a run's own random streams.
+    create = backbones._create
+    monkeypatch.setattr(backbones, "_create", lambda name, _, *a, **k: create(name, False, *a, **k))
+    yield
+    backbones._frozen_timm.cache_clear()

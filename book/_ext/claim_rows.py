@@ -24,6 +24,7 @@ FINDINGS = {
     "unclear": "?",
     "no difference": "○",
     "fails": "✗",
+    "one seed": "·",
     "not run": "–",
 }
 
@@ -57,6 +58,8 @@ def _test(test: dict[Any, Any], link: str) -> str:
     if mark != "–" and pd.notna(test["low"]):
         ours += f" [{_signed(test['low'])}, {_signed(test['high'])}], {test['finding']}"
         scale += f", {test['seeds']:.0f} seeds"
+    elif test["finding"] == "one seed":
+        scale += ", one seed"
     heading, paper = "the paper", _signed(test["paper"])
     if pd.isna(test["paper"]):
         heading, paper = "needs", escape(test["expected"])

@@ -39,13 +39,15 @@ def _untrained(data: ConceptData, settings: Settings) -> ConceptModel:
 
 
 class FrozenStart:
-    """The frozen ``model``, and its ``data``, whose training and validation splits are features."""
+    """The frozen ``model``, and its ``data``, which are features."""
 
     def __init__(self, images: ConceptData, settings: Settings, progress: bool = False) -> None:
         self.images, self.settings = images, settings
         frozen = frozen_first(settings, images)
         train, val = (as_features(s, frozen, POOLED, progress) for s in (images.train, images.val))
-        self.data = replace(images, train=train, val=val)
+        self.data = replace(
+            images, train=train, val=val, test=val
+        )  # Nothing here reads the test split.
         self.model = _untrained(self.data, frozen)
         fit(self.model, self.data, frozen, seed=settings.seed, calibrate=False, progress=progress)
 

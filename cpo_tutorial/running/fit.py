@@ -38,7 +38,7 @@ def fit(
     seed: int = 0,
     stages: tuple[str, ...] | None = None,
     prior: ConceptModel | None = None,
-    checkpoint: str | Path | None = None,
+    checkpoint: str | Path | Checkpoint | None = None,
     checkpoint_minutes: float = 0.0,
     watch: Watch | None = None,
     calibrate: bool = True,
@@ -67,7 +67,10 @@ def fit(
     _check_request(model, data, recipe)
     data = data_for(model.architecture, data)
     todo = [new_stage(name, model, data, recipe, seed, prior) for name in stages or model.stages]
-    saver = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_minutes)
+    if checkpoint is None or isinstance(checkpoint, Checkpoint):
+        saver = checkpoint
+    else:
+        saver = Checkpoint(checkpoint, checkpoint_minutes)
 
     model.backbone.measure(data.train.inputs)
     model.calibration = None  # It was that of other weights.

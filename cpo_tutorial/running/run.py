@@ -97,8 +97,7 @@ def pipeline(
         data,
         settings,
         seed=settings.seed,
-        checkpoint=folder.path if folder else None,
-        checkpoint_minutes=folder.checkpoint.minutes if folder else 0,
+        checkpoint=folder.checkpoint if folder else None,
         watch=watch,
         calibrate=False,  # fit does not know the labels from before the noise.
         progress=progress,

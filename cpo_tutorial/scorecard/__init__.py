@@ -63,7 +63,7 @@ def scorecard(results: pd.DataFrame | Mapping[str, pd.DataFrame] | None = None) 
                 scale = "your runs" if own else book["scales"][test["table"]]
                 tests.append(_results_row(test, table(test["table"]), rule, own) | {"scale": scale})
         about = {key: claim[key] for key in ("claim", "topic", "source", "evidence", "next")}
-        verdict = _verdict({test["finding"] for test in tests} - {"not run"})
+        verdict = _verdict({test["finding"] for test in tests} - {"not run", "one seed"})
         rows += [about | {"verdict": verdict} | test for test in tests]
     return pd.DataFrame(rows)
 
@@ -103,7 +103,8 @@ def _results_row(test: Entry, runs: pd.DataFrame, rule: Rule, own: bool) -> Entr
         paired(sides[0], sides[1], test["score"]) if measured else pd.Series(dtype=float)
     )
     outcome = rule.verdict(found) if found.seeds > 1 else None
-    finding = _finding(test["expect"], found, rule) if outcome else "not run"
+    unjudged = "one seed" if found.seeds == 1 and not own else "not run"
+    finding = _finding(test["expect"], found, rule) if outcome else unjudged
     return {
         "test": test["what"],
         "expected": test["expect"],
@@ -111,7 +112,7 @@ def _results_row(test: Entry, runs: pd.DataFrame, rule: Rule, own: bool) -> Entr
         **dict(zip(("ours", "low", "high", "seeds"), found, strict=True)),
         "outcome": outcome,
         "finding": finding,
-        "fits": outcome and finding == "fits",
+        "fits": None if finding == "not run" else finding == "fits",
     }
 
 

@@ -24,11 +24,7 @@ CHECKPOINT = "checkpoint.safetensors"
 
 
 class Checkpoint:
-    """The file that keeps a run's latest state.
-
-    It is written after the first epoch, which shows early that it can be, and then at most once in
-    so many ``minutes``. Google Drive counts every replaced file against its quota.
-    """
+    """The file that keeps a run's latest state, written at most once in so many ``minutes``."""
 
     def __init__(self, folder: str | Path, minutes: float = 0.0) -> None:
         self.folder = files.as_path(folder)
@@ -36,7 +32,7 @@ class Checkpoint:
         self.path, self.written = self.folder / CHECKPOINT, time.monotonic()
 
     def is_due(self) -> bool:
-        return not self.path.exists() or time.monotonic() - self.written >= 60 * self.minutes
+        return time.monotonic() - self.written >= 60 * self.minutes
 
     def write(self, stage: Stage) -> None:
         optimiser = stage.optimiser

@@ -1,5 +1,6 @@
 """A run's folder: its checkpoint while it trains, and then its result."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,8 @@ class RunFolder:
     ) -> None:
         minutes = CHECKPOINT_MINUTES if checkpoint_minutes is None else checkpoint_minutes
         self.checkpoint, self.is_slow = Checkpoint(path, minutes), bool(checkpoint_minutes)
+        if not self.is_slow:  # Saving the first epoch shows early that the folder takes the file.
+            self.checkpoint.written = -math.inf
         self.path = self.checkpoint.folder
         self.overwrite, self.keeps_result = overwrite, keeps_result
         self._repair: dict[Path, bytes] = {}

@@ -168,7 +168,7 @@ def differences(
             axes.axvline(0, color=MUTED, linewidth=0.9)
             for place, (kind, look) in enumerate(plate.legend.items()):
                 each = part[part["kind"] == kind]
-                y = each[rows].map(names.index) + step * (place + 0.5) - 0.35
+                y = np.array([*map(names.index, each[rows])]) + step * (place + 0.5) - 0.35
                 axes.hlines(y, each["low"], each["high"], look.colour, linewidth=1.4)
                 axes.plot(each["difference"], y, look.marker, color=look.colour, markersize=4)
             axes.set_yticks(range(len(names)), names)

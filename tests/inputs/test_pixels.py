@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms.v2 import functional
 
 from cpo_tutorial import InputError, Split, run
-from cpo_tutorial.data.augmentation import jitter, random_crops
+from cpo_tutorial.data.augmentation import Augmentation, jitter, random_crop_boxes
+from cpo_tutorial.data.crops import Strip, all_at_once, one_by_one, resized_crops
 from cpo_tutorial.data.images import ImageFiles, save_images
 from cpo_tutorial.data.pixels import cached_pixels
 
@@ -39,8 +42,9 @@ def test_cached_squares_are_the_decoded_images_and_are_decoded_once(files, monke
 
 def test_whole_images_keep_their_shape_and_are_never_enlarged(files):
     decoded = cached_pixels(files, progress=False, whole=True)
-    shapes = [image.shape for image in decoded.uncropped(torch.arange(3))]
-    assert shapes == [(3, 40, 80), (3, 80, 40), (3, 30, 20)]
+    cached, read = (each.uncropped(torch.tensor([2, 0, 1])) for each in (decoded, files))
+    assert cached.places[:, 1:].tolist() == [[30, 20], [40, 80], [80, 40]]
+    assert all(map(torch.equal, cached, read))
     assert torch.equal(decoded[:], files[:])
 
 
@@ -68,9 +72,41 @@ def test_the_cache_is_mapped_only_while_a_batch_is_read(files):
         return decoded.file.name in Path("/proc/self/maps").read_text()
 
     batch = decoded.uncropped(torch.arange(2))
-    assert len(batch) == 2 and not mapped()
+    assert len(batch.places) == 2 and not mapped()
     held = np.memmap(decoded.file, mode="r")
     assert len(held) and mapped()
+
+
+def random_crops(images, size, generator):
+    boxes = random_crop_boxes(len(images), generator=generator, image_aspect=2.0)
+    return resized_crops(Strip.of(images), boxes, size)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 50))
+def test_a_gpus_crops_are_those_of_a_cpu_for_images_of_any_shape(number, size):
+    lots = seed(number)
+    shapes = torch.randint(1, 90, (5, 2), generator=lots)
+    images = [torch.randint(256, (3, *shape), generator=lots).byte() for shape in shapes.tolist()]
+    (pixels, places), sides = Strip.of(images), shapes.flip(1)
+    corners = (sides * torch.rand(5, 2, generator=lots)).long()
+    extents = 1 + ((sides - corners) * torch.rand(5, 2, generator=lots)).long()
+    windows = torch.cat([places, corners, extents], dim=1)
+    looped, batched = (cut(pixels, windows, size).int() for cut in (one_by_one, all_at_once))
+    (left, top), (width, height) = corners[3].tolist(), extents[3].tolist()
+    theirs = functional.resized_crop(images[3], top, left, height, width, [size, size])
+    assert (looped - batched).abs().max() <= 1 and (batched[3] - theirs).abs().max() <= 1
+
+
+def test_a_gentle_crop_keeps_most_of_the_image():
+    halves = torch.zeros(300, 3, 40, 40, dtype=torch.uint8)
+    halves[..., :20] = 200
+    usual, gentle = (
+        Augmentation(16, each).apply(Strip.of(halves), seed()) for each in (False, True)
+    )
+    shows_both = [
+        (each.amin((1, 2, 3)) < 50) & (each.amax((1, 2, 3)) > 150) for each in (usual, gentle)
+    ]
+    assert shows_both[1].all() and not shows_both[0].all()
 
 
 def test_crops_are_fresh_for_each_image_and_reach_the_ends_of_a_wide_one():

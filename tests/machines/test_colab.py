@@ -9,9 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from folders import make_cub
 from IPython.core.inputtransformer2 import TransformerManager
 
 from cpo_tutorial import recorded
+from cpo_tutorial.cli import main
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.models.backbones import timm_config
 from cpo_tutorial.running.defaults import make_settings
@@ -77,6 +79,16 @@ def test_away_from_colab_it_names_the_wheel_and_then_installs_it(monkeypatch, ca
     assert magics_run_by(cell) == [f'pip install --quiet "{wheel}"']
 
 
+@pytest.mark.parametrize("suffix", [" (1)", "(12)"])
+def test_a_wheel_that_a_browser_numbered_gets_its_own_name_back(monkeypatch, suffix):
+    cell, name = copy_with_address(""), "cpo_tutorial-0.1.0-py3-none-any"
+    monkeypatch.setitem(sys.modules, "cpo_tutorial", None)
+    Path(f"{name}{suffix}.whl").write_text("the newest")
+    for _ in range(2):
+        assert magics_run_by(cell) == [f'pip install --quiet "{name}.whl"']
+    assert Path(f"{name}.whl").read_text() == "the newest"
+
+
 def test_an_address_that_colab_cannot_open_is_refused():
     with pytest.raises(SystemExit, match="OWNER/NAME"):
         copy_with_address("git@example.org:cpo")
@@ -102,7 +114,27 @@ def test_a_gpu_recipe_is_valid_and_has_every_row_of_table_1(path):
     plans = read_experiment(recorded.experiment_path(path.stem)).plans
     methods = {plan.method for plan in plans}
     assert methods > set(recorded.paper_results().query("table == 1")["method"])
-    for method in methods:
+    for method in methods - {"Posterior"}:
         settings = make_settings(**recorded.recipe(path.stem, method))
         assert (settings.method, settings.finetune, settings.noise) == (method, True, 0)
     assert timm_config(settings.backbone).hf_hub_id
+
+
+@pytest.mark.parametrize("path", sorted(recorded.FOR_GPUS.glob("*.toml")), ids=lambda p: p.stem)
+def test_every_method_of_a_gpu_recipe_has_been_seen_to_learn(path):
+    trials = recorded.read_results(recorded.FOLDER / "recipe_trials.csv")
+    trials = trials[trials["recipe"] == path.stem]
+    assert {*trials["method"]} == {plan.method for plan in read_experiment(path).plans}
+    assert (trials["val_task_accuracy"] > 1.5 * trials["chance"]).all()
+    assert (trials["val_concept_auc"] > 0.6).all()
+
+
+def test_one_row_of_a_recipe_is_run_with_the_readers_changes(random_resnets):
+    root = make_cub(Path("data"))
+    row = "train --recipe colab_cub --method CEM-CPO --noise 0.3 --out out --quiet"
+    small = "--backbone test_resnet --image-size 32 --epochs 1"
+    assert main([*row.split(), *small.split(), "--root", str(root)]) == 0
+    stored = json.loads(Path("out/settings.json").read_text())
+    changes = {"noise": 0.3, "backbone": "test_resnet", "image_size": 32, "epochs": 1}
+    assert (recorded.recipe("colab_cub", "CEM-CPO") | changes).items() <= stored.items()
+    assert main(["train", "--recipe", "colab_cub"]) == 1

@@ -1,23 +1,38 @@
 """The package on a GPU. Each test runs on the stand-ins, and on a real one if there is one."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from rehearsal.widgets import use
 from steps import CASES, TINY, stages_on
 
-from cpo_tutorial import add_noise, intervention_curve, load_model, predict, run, toy_birds
+from cpo_tutorial import (
+    Split,
+    TrainingError,
+    add_noise,
+    intervention_curve,
+    load_model,
+    predict,
+    run,
+    toy_birds,
+)
 from cpo_tutorial._support.devices import on_device, send
 from cpo_tutorial._support.errors import Notice
+from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit import repair
 from cpo_tutorial.cli import main
+from cpo_tutorial.data.augmentation import Augmentation
+from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.experiments.measures.gradients import gradients_under_noise
 from cpo_tutorial.experiments.measures.memorisation import memorisation_history
 from cpo_tutorial.experiments.measures.streaming import stream_updates
 from cpo_tutorial.experiments.measures.uncertainty import uncertainty_report
-from cpo_tutorial.models import MODELS, backbones
+from cpo_tutorial.models import MODELS
 from cpo_tutorial.recorded.checkpoints import toy_models
 from cpo_tutorial.running.defaults import make_settings
 from cpo_tutorial.running.inputs import Source
@@ -26,15 +41,6 @@ from cpo_tutorial.views.widgets import intervention_desk, uncertainty_explorer
 
 on_cuda = pytest.mark.parametrize("gpu", ["t4", "real_cuda"], indirect=True)
 on_any = pytest.mark.parametrize("gpu", ["t4", "old_mac", "real_cuda", "real_mps"], indirect=True)
-
-
-@pytest.fixture
-def random_resnets(monkeypatch):
-    torch.manual_seed(0)  # A frozen network is built outside a run's own random streams.
-    create = backbones._create
-    monkeypatch.setattr(backbones, "_create", lambda name, _, *a, **k: create(name, False, *a, **k))
-    yield
-    backbones._frozen_timm.cache_clear()
 
 
 def assert_agrees_with_the_cpu(model, folder, inputs):
@@ -88,6 +94,7 @@ BACKBONES = {
         "backbone": "test_resnet",
         "finetune": True,
         "last_stage": True,
+        "start_frozen": False,
         "image_size": 64,
     },
 }
@@ -104,6 +111,68 @@ def test_each_model_trains_and_predicts(few_birds, random_resnets, gpu, model, b
     assert len(intervention_curve(result.model, result.data.test)) == 9
     another_size = few_birds.test.inputs[:4, :, :48, :48]
     assert_agrees_with_the_cpu(result.model, "out", another_size)
+
+
+@on_any
+@pytest.mark.parametrize("last_stage", [False, True])
+def test_fine_tuning_from_the_frozen_model(few_birds, random_resnets, gpu, last_stage):
+    settings = {"backbone": "test_resnet", "image_size": 32, "last_stage": last_stage}
+    result = run(few_birds, finetune=True, epochs=2, out="out", **settings)
+    assert result.model.device.type == gpu and not result.settings.bfloat16_features
+    assert_agrees_with_the_cpu(result.model, "out", few_birds.test.inputs[:4])
+
+
+@on_cuda
+@pytest.mark.parametrize("augmentation", [None, Augmentation(24), Augmentation(24, gentle=True)])
+def test_images_give_the_same_batches_from_the_gpu_as_from_the_host(gpu, monkeypatch, augmentation):
+    paths = [Path(f"{number}.png") for number in range(6)]
+    for number, path in enumerate(paths):
+        Image.effect_mandelbrot((30 + 9 * number, 50), (-2, -1, 1, 1), 20).save(path)
+    whole = bool(augmentation and not augmentation.gentle)
+    images = cached_pixels(ImageFiles(tuple(paths), 32), progress=False, whole=whole)
+    split, device = Split(images, torch.ones(6, 1), torch.arange(6)), torch.device(gpu)
+    split = split.take(torch.tensor([4, 1, 2, 5]))
+
+    def epoch(split, device):
+        random = {name: stream(0, name) for name in ("batches", "augmentation")}
+        return torch.cat([batch.inputs for batch in split.batches(2, device, random, augmentation)])
+
+    expected, kept = epoch(split, torch.device("cpu")).int(), split.on(device)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", torch.cuda.memory_allocated)
+    assert split.on(device).inputs.resident is None
+    streamed = epoch(split.on(device), device)
+    images.file.unlink()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        resident = epoch(kept, device)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(resident, streamed) and (resident.cpu() - expected).abs().max() <= 2
+
+
+@on_cuda
+def test_torchs_newer_switch_for_tf32_may_be_set(few_birds, gpu, request):
+    if not hasattr(torch.backends.cudnn, "conv"):
+        pytest.skip("this torch has only the older switch")
+    switch = partial(setattr, torch.backends.cudnn.conv, "fp32_precision")
+    request.addfinalizer(partial(switch, torch.backends.cudnn.conv.fp32_precision))
+    switch("ieee")
+    model = on_device(toy_models()["CBM-CPO"], torch.device(gpu))
+    assert predict(model, few_birds.test).class_logits.isfinite().all()
+    assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+
+
+@on_cuda
+def test_a_loss_that_overflows_in_float16_suggests_float32(few_birds, gpu):
+    with pytest.raises(TrainingError, match='precision="float32"'):
+        run(few_birds, loss=lambda logits, _: (logits.half() * 1e9).mean(), precision="float16")
+
+
+@on_any
+def test_a_checkpoint_holds_the_gpus_generator(few_birds, gpu):
+    run(few_birds, epochs=1, out="out", checkpoint_minutes=1e-9)
+    assert gpu in Checkpoint("out").tensors()["random"]
 
 
 @on_any

@@ -29,23 +29,24 @@ def test_a_notebook_runs_on_a_gpu(path):
     assert bool(outcome.totals["widget answers"]) == (b"cpo-widget" in path.read_bytes())
 
 
-def test_chapter_11_runs_the_papers_recipe_and_spares_google_drive():
+def test_chapter_11_runs_another_method_and_spares_google_drive():
     cells = read(ROOT / "notebooks/11_full_runs.ipynb").cells
-    cells = cells[
-        : next(n for n, cell in enumerate(cells) if "checkpoint_minutes=" in cell.source) + 1
-    ]
-    replace_in(cells, 'RECIPE = "colab"', 'RECIPE = "paper"')
+    cells = cells[: next(n for n, cell in enumerate(cells) if "first = {" in cell.source) + 1]
+    for box in ("BCE", "CPO", "POSTERIOR"):
+        replace_in(cells, f"{box} = True", f"{box} = False")
+    replace_in(cells, 'ANOTHER = "none"', 'ANOTHER = "CEM-CPO"')
     replace_in(cells, "/content/drive/MyDrive", "drive")
-    replace_in(cells, "estimate_time(**settings)", "")
+    replace_in(cells, "estimate_time(**recipes[methods[0]])", "")
     check = """
 colab.drive.flush_and_unmount.assert_called_once()
 saves.assert_not_called()
 (_,) = Path("drive").rglob("model.safetensors")
-print(FULL, result.data.name, result.model.device.type, result.settings.image_size)
+(result,) = first.values()
+print(FULL, result.data.name, result.model.device.type, result.settings.method)
 """
     outcome = rehearse(new_notebook(cells=[new_code_cell(ON_COLAB), *cells, new_code_cell(check)]))
     assert not outcome.faults, "\n".join(outcome.faults)
-    assert outcome.printed[-1] == "True cub cuda 299\n" and outcome.totals["cuda steps"] == 2
+    assert outcome.printed[-1] == "True cub cuda CEM-CPO\n" and outcome.totals["cuda steps"] == 2
 
 
 def test_a_rehearsal_finds_each_kind_of_fault():

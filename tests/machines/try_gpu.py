@@ -47,7 +47,7 @@ def toy_run():
 def speed(name, method, **changes):
     """From random weights, with CUB's one validation image to every four for training."""
     settings = recorded.recipe(name, method) | {"pretrained": False, "progress": False} | changes
-    del settings["labels"]
+    settings = {name: value for name, value in settings.items() if name not in ("labels", "boxes")}
     count = 4 * settings["batch_size"]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
 

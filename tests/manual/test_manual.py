@@ -34,7 +34,7 @@ def blocks(language, text):
 
 @pytest.mark.parametrize("code", blocks("python", RUNNABLE))
 def test_python_examples_run(code):
-    exec(code, {})
+    exec(code, {"__name__": "__main__"})
 
 
 def test_commands_parse():
@@ -57,9 +57,10 @@ def test_every_setting_is_described_and_the_recipes_are_the_defaults():
     frozen = resolve(
         cpo_tutorial.from_arrays(values, values % 2, values[:, 0] % 2, splits=splits), {}
     ).settings
-    recipes = [make_settings(), frozen, make_settings(finetune=True)]
-    rows = USING.split("| fine-tuned |\n")[1].split("\n\n")[0].splitlines()[1:]
-    assert len(rows) == 16
+    tuned = resolve(cpo_tutorial.toy_birds(sizes=(1, 1, 1)), {"finetune": True}).settings
+    recipes = [make_settings(), frozen, tuned, make_settings(finetune=True, start_frozen=False)]
+    rows = USING.split("| without `start_frozen` |\n")[1].split("\n\n")[0].splitlines()[1:]
+    assert len(rows) == 17
     for row in rows:
         name, *stated = (cell.strip(' `"') for cell in row.strip("|").split("|"))
         assert stated == [str(getattr(recipe, name)).removesuffix(".0") for recipe in recipes]

@@ -92,6 +92,8 @@ def test_a_recorded_experiment_takes_no_default(path):
     asked = {"data", *LOADER_SETTINGS, "hidden_groups", "noise", "noise_kind", "noise_on_zeros"}
     asked |= {"seed", "finetune", "pretrained", "last_stage"}
     study = read_experiment(path)
+    table = recorded.results(path.stem) if path.parent == recorded.FOLDER else pd.DataFrame()
+    is_as_it_ran = "hardware" in table and table["hardware"].str.contains("H100").all()
     for plan in study.plans:
         given = plan.settings | next(iter(plan.candidates), {})
         chosen = make_settings(**given)
@@ -100,7 +102,9 @@ def test_a_recorded_experiment_takes_no_default(path):
             "class_prior": LOSSES[chosen.loss].is_preference,
             "auxiliary_weight": chosen.model == "coop",
             "embedding_samples": "probcbm" in chosen.model,
-            "rotation": chosen.augment,
+            **dict.fromkeys(["rotation", "gentle_crops"], chosen.augment),
+            "start_frozen": chosen.finetune,
+            "bfloat16_features": chosen.begins_frozen and chosen.backbone != "features",
             **dict.fromkeys(["soft_repair", "bounded_repair"], chosen.repair),
             "image_size": chosen.backbone != "features",
             "whole_image": chosen.backbone != "features",
@@ -108,6 +112,8 @@ def test_a_recorded_experiment_takes_no_default(path):
             **dict.fromkeys(["standardise", "dropout", "feature_dropout"], chosen.frozen),
         }
         left = SETTINGS.keys() - given.keys() - asked - MEASURES[study.measure].ignores
+        if is_as_it_ran:  # It cannot pin a later setting. test_recorded.py holds those to ABSENT.
+            left &= {*table.columns}
         assert [name for name in left if matters.get(name, True)] == []
 
 

@@ -165,7 +165,7 @@ def validated_first_round(source: Source, settings: Settings, folder: Folder) ->
         data,
         settings,
         seed=settings.seed,
-        checkpoint=folder.path if folder else None,
+        checkpoint=folder.checkpoint if folder else None,
         calibrate=False,
         progress=False,
     )

@@ -32,8 +32,6 @@ def prepare(stand_in, cut, streams, small):
     cache_with_birds(Path(os.environ["CPO_CACHE"]))
     if stand_in:
         stand_ins.append(T4().__enter__())
-        worker = f"from rehearsal import kernel; kernel.prepare_worker({cut})"
-        os.environ["DASK_DISTRIBUTED__WORKER__PRELOAD"] = repr([worker])
     if cut:
         cut_fits()
     if streams:
@@ -44,12 +42,6 @@ def prepare(stand_in, cut, streams, small):
     after(LiveFigure, "__init__", widgets.append)
     builtins.__compared__, builtins.__asserted__ = note_value, note_assert
     get_ipython().ast_transformers.append(NotedAsserts())
-
-
-def prepare_worker(cut):
-    T4().__enter__()
-    if cut:
-        cut_fits()
 
 
 def finish():
