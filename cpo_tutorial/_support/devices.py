@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -66,17 +67,18 @@ def autocast(dtype: torch.dtype, device: torch.device) -> AbstractContextManager
 def _without_tf32() -> Iterator[None]:
     """Unless told not to, cuDNN rounds float32 convolutions to 10 bits on newer GPUs."""
     cudnn: Any = torch.backends.cudnn
-    # Once a program has set torch 2.9's switch, even reading the older one is an error.
-    is_new = hasattr(cudnn, "conv")
-    owner, name, off = (
-        (cudnn.conv, "fp32_precision", "ieee") if is_new else (cudnn, "allow_tf32", False)
-    )
-    before = getattr(owner, name)
-    setattr(owner, name, off)
+    off: bool | str
+    try:
+        switch = partial(setattr, cudnn, "allow_tf32")
+        before, off = cudnn.allow_tf32, False
+    except RuntimeError:  # A program that has set torch 2.9's switch may not read the older one.
+        switch = partial(setattr, cudnn.conv, "fp32_precision")
+        before, off = cudnn.conv.fp32_precision, "ieee"
+    switch(off)
     try:
         yield
     finally:
-        setattr(owner, name, before)
+        switch(before)
 
 
 def is_cpu_with_bfloat16(device: torch.device) -> bool:

@@ -77,3 +77,11 @@ def validated(model: ConceptModel, val: Split) -> tuple[dict[str, float], Tensor
     score = validation_score(accuracy, auc)
     scores = {"val_score": score, "val_task_accuracy": accuracy, "val_concept_auc": auc}
     return scores, class_logits.argmax(1) == val.classes
+
+
+def inputs_for(model: ConceptModel, data: ConceptData) -> ConceptData:
+    """A frozen model that was kept cannot read the feature maps on which a last stage trained."""
+    origin = data.train.origin
+    if not origin or origin.network == model.architecture.frozen_part:
+        return data
+    return data.map_splits(lambda split: replace(split, inputs=split.images, origin=None))

@@ -13,7 +13,7 @@ from cpo_tutorial.metrics import validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.calibration import calibration_of
 from cpo_tutorial.running.evaluate import evaluate
-from cpo_tutorial.running.finetuning import FrozenStart, new_model, validated
+from cpo_tutorial.running.finetuning import FrozenStart, inputs_for, new_model, validated
 from cpo_tutorial.running.fit import Watch, fit
 from cpo_tutorial.running.inputs import Data, Source, resolve
 from cpo_tutorial.running.labels import with_noise, with_repair
@@ -87,7 +87,9 @@ def pipeline(
 
     probed = probe(settings.architecture(data), settings.loss, data.train)
     if folder and folder.is_finished:
-        return replace(read_run(folder.path, data, settings, probed), _before_repair=noisy)
+        stored = read_run(folder.path, data, settings, probed)
+        data, noisy = inputs_for(stored.model, data), inputs_for(stored.model, noisy)
+        return replace(stored, data=data, _before_repair=noisy)
 
     # Train.
     frozen = FrozenStart(data, settings, progress) if settings.start_frozen else None
@@ -104,6 +106,7 @@ def pipeline(
     )
     if frozen and not frozen.is_beaten_by(model):
         model = frozen.model
+        data, noisy = inputs_for(model, data), inputs_for(model, noisy)
 
     # Calibrate.
     model.calibration = calibration_of(model, data.val, columns_from=clean)

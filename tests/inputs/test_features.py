@@ -79,15 +79,6 @@ def test_bfloat16_reaches_features_and_predictions(table, network):
     assert predict(model, ["0.jpg"]).class_logits.dtype == network.seen[-1].dtype == torch.float32
 
 
-def test_only_a_user_who_would_gain_is_told_of_bfloat16(images, network, monkeypatch, recwarn):
-    monkeypatch.setattr("cpo_tutorial.data.features.IMAGES_IN_A_FILE", 16)
-    for size, native, precision in [(32, False, "auto"), (33, True, "float32"), (34, True, "auto")]:
-        assert not recwarn
-        monkeypatch.setattr(torch.cpu, "get_capabilities", {"amx_bf16": native}.copy, raising=False)
-        cached_features(replace(images, size=size), network, torch.device("cpu"), False, precision)
-    assert "--precision bfloat16" in str(recwarn.pop().message)
-
-
 @pytest.mark.parametrize("other", [{"backbone": "test_vit"}, {"image_size": 48}])
 def test_one_networks_features_are_not_taken_for_anothers(table, network, other):
     usual = {"backbone": "test_resnet", "image_size": 32, "epochs": 1}

@@ -82,7 +82,8 @@ def stopped_after(checkpoints):
         if len(written) == checkpoints:
             raise KeyboardInterrupt
 
-    with patch.object(Checkpoint, "write", write_and_stop), suppress(KeyboardInterrupt):
+    each_epoch = patch.object(Checkpoint, "is_due", return_value=True)
+    with each_epoch, patch.object(Checkpoint, "write", write_and_stop), suppress(KeyboardInterrupt):
         yield
 
 

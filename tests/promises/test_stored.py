@@ -15,7 +15,8 @@ from cpo_tutorial import InputError, evaluate, load_model, load_table, predict, 
 from cpo_tutorial.cli import main
 from cpo_tutorial.models import build_model
 from cpo_tutorial.recorded import read_results
-from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
+from cpo_tutorial.storage.checkpoints import CHECKPOINT
+from cpo_tutorial.training.loop import Stage
 
 RELEASES = sorted(Path(__file__).parent.glob("version_*"))
 VERSION_1 = [path for path in RELEASES if path.name.startswith("version_1")]
@@ -49,9 +50,9 @@ def study(frozen):
 @pytest.fixture
 def epochs(monkeypatch):
     """Gains an entry for each epoch that is trained."""
-    write, written = Checkpoint.write, []
-    monkeypatch.setattr(Checkpoint, "write", lambda *a: written.append(1) or write(*a))
-    return written
+    record, recorded = Stage.record, []
+    monkeypatch.setattr(Stage, "record", lambda *a: recorded.append(1) or record(*a))
+    return recorded
 
 
 def assert_same_history(folder):

@@ -71,9 +71,9 @@ def test_a_small_table_gets_about_as_many_steps_as_a_large_one():
         assert 1400 < settings.epochs * math.ceil(len(data.train) / settings.batch_size) < 1600
 
 
-def test_photographs_get_dinov2_and_fine_tuning_a_resnet():
+def test_photographs_get_dinov2_and_fine_tuning_from_the_first_step_a_resnet():
     assert "dinov2" in make_settings(data="cub").backbone
-    assert make_settings(data="cub", finetune=True).backbone.startswith("resnet")
+    assert make_settings(finetune=True, start_frozen=False).backbone.startswith("resnet")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,17 @@ import pytest
 import torch
 from torch import nn
 
-from cpo_tutorial import ConceptData, Split, load_model, predict, recorded, run, sweep, toy_birds
+from cpo_tutorial import (
+    ConceptData,
+    Split,
+    evaluate,
+    load_model,
+    predict,
+    recorded,
+    run,
+    sweep,
+    toy_birds,
+)
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial.models import MODELS, backbones
 from cpo_tutorial.running.defaults import make_settings
@@ -49,16 +59,18 @@ def test_every_model_begins_with_the_frozen_models_answers(birds, model, monkeyp
     assert torch.allclose(frozen, tuned, atol=1e-4) and not start.is_beaten_by(thawed)
 
 
-def test_fine_tuning_that_does_harm_leaves_the_very_model_of_a_frozen_run(birds):
-    frozen, result = run(birds, **TINY), run(birds, **TINY, **RUINOUS, out="out")
+@pytest.mark.parametrize("last_stage", [False, True])
+def test_fine_tuning_that_does_harm_leaves_the_very_model_of_a_frozen_run(birds, last_stage):
+    ruinous = TINY | RUINOUS | {"last_stage": last_stage}
+    frozen, result = run(birds, **TINY), run(birds, **ruinous, out="out")
     assert result.history.val_score.item() < frozen.metrics["val_score"]
     assert result.metrics["val_score"] == pytest.approx(frozen.metrics["val_score"])
     assert result.model.architecture == frozen.model.architecture
     assert torch.equal(*(predict(each, birds.test)[1] for each in (frozen, "out")))
     assert "this is the frozen model" in Path("out/report.html").read_text(encoding="utf-8")
     with pytest.warns(Notice, match="had finished"):
-        again = run(birds, **TINY, **RUINOUS, out="out")
-    assert again.metrics["task_accuracy"] == frozen.metrics["task_accuracy"]
+        again = run(birds, **ruinous, out="out")
+    assert evaluate(again, again.data.test)["task_accuracy"] == frozen.metrics["task_accuracy"]
 
 
 def test_fine_tuning_that_helps_is_kept_and_saved_and_resumes(monkeypatch):

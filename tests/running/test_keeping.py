@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
+from unittest.mock import Mock
 
 import pytest
 from folders import make_cub, write_image, write_lines
@@ -29,6 +30,7 @@ from cpo_tutorial.recorded import read_results
 from cpo_tutorial.running.inputs import resolve
 from cpo_tutorial.storage.checkpoints import CHECKPOINT, Checkpoint
 from cpo_tutorial.storage.settings import ABSENT
+from cpo_tutorial.training.loop import Stage
 
 QUICK = {"backbone": "cnn", "image_size": 32, "epochs": 2}
 COMMAND = ["train", "--data", "birds.csv", "--backbone", "cnn", "--epochs", "2", "--quiet"]
@@ -194,3 +196,23 @@ def test_checkpoints_can_go_by_elapsed_time(features, monkeypatch):
     options = {"checkpoint": "out", "checkpoint_minutes": 10, "watch": four_minutes_pass}
     fit(model, features, Recipe(epochs=7), **options)
     assert saved == [12, 24] and path.exists()
+
+
+@pytest.mark.parametrize("command", ["train --classes 2 --epochs 7", "sweep study.toml"])
+@pytest.mark.parametrize(
+    ("flag", "epochs"),
+    [("", [1, 4, 7]), ("--checkpoint-minutes 7", [4]), ("--checkpoint-minutes 0", [*range(1, 8)])],
+)
+def test_commands_save_by_the_clock(monkeypatch, command, flag, epochs):
+    Path("study.toml").write_text("settings = { classes = 2, epochs = 7 }")
+    clock, saved, write, record = [0], [], Checkpoint.write, Stage.record
+
+    def two_minutes_pass(*arguments):
+        clock[0] += 120
+        record(*arguments)
+
+    monkeypatch.setattr("cpo_tutorial.storage.checkpoints.time", Mock(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(Stage, "record", two_minutes_pass)
+    monkeypatch.setattr(Checkpoint, "write", lambda *a: saved.append(len(a[1].rows)) or write(*a))
+    assert main([*command.split(), *flag.split(), "--out", "out", "--quiet"]) == 0
+    assert saved == epochs

@@ -20,7 +20,8 @@ def module():
 @pytest.mark.parametrize("finetune", [False, True])
 def test_it_trains_is_saved_without_code_and_is_never_changed(module, few_birds, model, finetune):
     before = deepcopy(module.state_dict())
-    result = run(few_birds, backbone=module, model=model, finetune=finetune, out="run", **QUICK)
+    settings = QUICK | {"finetune": finetune, "start_frozen": False}
+    result = run(few_birds, backbone=module, model=model, out="run", **settings)
     expected = predict(result, few_birds.test)
     torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
     if finetune:

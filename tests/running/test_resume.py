@@ -31,6 +31,7 @@ def same_weights(first, second):
 @pytest.fixture
 def stop_after(monkeypatch):
     """Interrupts training once, when so many checkpoints have been written."""
+    monkeypatch.setattr("cpo_tutorial.storage.runs.CHECKPOINT_MINUTES", 0)
 
     def arm(count):
         write, written = Checkpoint.write, []
