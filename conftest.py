@@ -14,6 +14,8 @@ def pytest_configure(config: pytest.Config) -> None:
         os.environ["TQDM_DISABLE"] = "1"
         os.environ["CPO_SMALL"] = "1"  # Or chapter 11 would train in full on a GPU.
         os.environ.setdefault("CPO_DEVICE", "cpu")  # The stored outputs are a CPU's.
+        if config.getoption("dist", "no") in ("load", "worksteal"):
+            config.option.dist = "loadfile"  # A notebook's cells need one kernel.
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:

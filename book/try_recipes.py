@@ -1,7 +1,8 @@
 """Train every method of every recipe for a GPU at a reduced size, to see that it learns.
 
-The images are smaller and the epochs fewer. The network, the batches and the learning rates stay,
-since they decide whether training diverges. A stopped run of this script goes on where it was.
+The images are smaller and the epochs fewer. The network and the learning rates stay, since they
+decide whether training diverges. The paper's recipes need hundreds of steps to show anything, so
+their batches are a quarter of the size. A stopped run of this script goes on where it was.
 """
 
 import argparse
@@ -20,9 +21,9 @@ REDUCED: dict[str, dict[str, Any]] = {
     "colab_cub": {"epochs": 2},
     "colab_celeba": {"epochs": 4},
     "colab_awa2": FIFTY_BIRDS,
-    "paper_cub": FIFTY_BIRDS,
-    "paper_celeba": {"epochs": 4},
-    "paper_awa2": FIFTY_BIRDS,
+    "paper_cub": FIFTY_BIRDS | {"batch_size": 64},
+    "paper_celeba": {"epochs": 4, "batch_size": 128},
+    "paper_awa2": FIFTY_BIRDS | {"batch_size": 64},
 }
 
 
@@ -30,12 +31,10 @@ def trial(name: str, method: str, runners: dict[str, Runner]) -> dict[str, Any]:
     settings = recorded.recipe(name, method) | SMALL | REDUCED[name]
     (job,) = runners[settings["data"]].run("tune scores", [settings])
     row = {"recipe": name, "method": method, "data": settings["data"]}
-    row |= {key: settings[key] for key in ("noise", "epochs")}
+    row |= {key: settings[key] for key in ("noise", "epochs", "batch_size")}
     if isinstance(job, Exception):
         return row | {"error": str(job)}
-    classes = job.source.loaded.val.classes
-    chance = classes.bincount().max().item() / len(classes)
-    return row | {"chance": chance} | job.saved()[0] | {"error": ""}
+    return row | {"classes": len(job.source.loaded.class_names)} | job.saved()[0] | {"error": ""}
 
 
 def main() -> None:

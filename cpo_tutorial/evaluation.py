@@ -43,10 +43,6 @@ def _in_batches(
     return [torch.cat(each).float().cpu() for each in zip(*parts, strict=True)]
 
 
-def seen_in_training(model: ConceptModel, split: Split) -> int:
-    return sum(each in model.trained_on for each in split.hashes())
-
-
 def scores(model: ConceptModel, split: Split, precision: str = "auto") -> dict[str, float]:
     def both_ways(batch: Tensor, shown: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         encoding = model.encode(batch)  # Once, because the backbone takes nearly all the time.

@@ -65,7 +65,7 @@ def features():
 @pytest.fixture
 def random_resnets(monkeypatch):
     torch.manual_seed(0)  # A frozen network is built outside a run's own random streams.
-    create = backbones._create
-    monkeypatch.setattr(backbones, "_create", lambda name, _, *a, **k: create(name, False, *a, **k))
+    create = backbones.create
+    monkeypatch.setattr(backbones, "create", lambda name, _, *a, **k: create(name, False, *a, **k))
     yield
     backbones._frozen_timm.cache_clear()

@@ -8,11 +8,14 @@ import os
 import tempfile
 import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
@@ -40,8 +43,25 @@ def tensor_digest(*tensors: Tensor) -> str:
     summary = hashlib.sha256()
     for tensor in tensors:
         summary.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-        summary.update(tensor.detach().cpu().numpy().tobytes())
+        summary.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
     return summary.hexdigest()
+
+
+def file_sums(path: Path) -> tuple[int, str]:
+    """The checksum and the hash of a file's bytes."""
+    s = path.stat()
+    return _sums(path, s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
+
+
+@lru_cache(maxsize=300_000)
+def _sums(path: Path, *version: int) -> tuple[int, str]:
+    """The ``version`` is there so that a file that was changed or replaced is read again."""
+    content = path.read_bytes()
+    return zlib.crc32(content), short_hash(content)
+
+
+def short_hash(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
+import cloudpickle
 from torch import nn
 
 from cpo_tutorial._support.errors import InputError
@@ -33,6 +34,13 @@ class Own(str):
         own = cls(f"{OWN}{title}:{source_hash(code)}")
         own.code = code
         return own
+
+    def __getstate__(self) -> bytes:
+        """For a pool's workers, which cannot import what a notebook defines."""
+        return cloudpickle.dumps(self.code)
+
+    def __setstate__(self, code: bytes) -> None:
+        self.code = cloudpickle.loads(code)
 
     def __deepcopy__(self, _: Any) -> "Own":
         return self

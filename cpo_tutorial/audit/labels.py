@@ -19,8 +19,9 @@ from cpo_tutorial.audit.review import Review
 from cpo_tutorial.audit.signs import read_signs
 from cpo_tutorial.audit.spot_checks import CellNames
 from cpo_tutorial.data.answers import Answers
-from cpo_tutorial.data.arrays import as_matrix, as_split
+from cpo_tutorial.data.arrays import as_split, in_one_order
 from cpo_tutorial.data.dataset import Split
+from cpo_tutorial.data.matrices import as_matrix, with_columns
 from cpo_tutorial.data.splitting import units_of
 from cpo_tutorial.losses import check_flip_rate
 
@@ -42,6 +43,8 @@ def audit_labels(
 ) -> Audit:
     """Estimate the flip rate, and each label's probability of being wrong.
 
+    Data frames and series are matched by their indexes. The results are in the features' order.
+
     Args:
         features: Numbers that describe each image, ``(n, width)``. They must not come from a
             network that was trained on these labels.
@@ -60,8 +63,13 @@ def audit_labels(
         >>> audit_labels(size, large, ["a", "b"] * 100).changed.nonzero()
         tensor([[3, 0]])
     """
+    if isinstance(reviewed, pd.DataFrame) and isinstance(concepts, pd.DataFrame):
+        reviewed = with_columns(reviewed, [*map(str, concepts.columns)], "reviewed")
+    given = dict(features=features, concepts=concepts, classes=classes, groups=groups)
+    index, parts = in_one_order(**given, reviewed=reviewed)
+    reviewed = parts.pop("reviewed")
     review = None if reviewed is None else Review(as_matrix("reviewed", reviewed, (2,)))
-    split, class_names = as_split(features, concepts, classes, groups)
+    split, class_names = as_split(index, **parts)
     columns = Columns.yes_or_no(split.concepts.shape[1])
     found = audit_split(
         split,
@@ -71,7 +79,8 @@ def audit_labels(
         stated_rate=flip_rate,
         class_determines=class_determines,
     )
-    return replace(found, classes=named_classes(found.classes, range(len(split)), class_names))
+    images = range(len(split)) if index is None else index.tolist()
+    return replace(found, classes=named_classes(found.classes, images, class_names))
 
 
 def audit_split(

@@ -74,7 +74,7 @@ def audit_table(
             train small networks instead, which needs no download.
         image_size: In pixels. The default is the backbone's, or 168 for DINOv2.
         whole_image: Whether to stretch each image to a square. Otherwise its centre is cut out.
-        precision: Of the features. ``"bfloat16"`` is faster on processors that have it.
+        precision: Of the features. ``"auto"`` is bfloat16 on a CPU that has it, and else float32.
         reviewed: A table with ``image``, ``concept`` and ``truth``, such as ``review.csv`` once
             it is filled in. Its answers are taken as true, and calibrate all other labels.
             Or a list of such tables.
@@ -204,7 +204,7 @@ def _test_rows(table: LabelTable, options: dict[str, Any]) -> Tensor:
     if "test" not in table.drawn:
         return torch.tensor([name == "test" for name in table.splits or ()])
     try:
-        drawn = table.divided(options.get("split_by", "content")).test.ids
+        drawn = table.divided(options.get("split_by")).test.ids
     except TooFewRows:
         drawn = None
     ids = pd.Index(table.cells.columns[table.image_column])

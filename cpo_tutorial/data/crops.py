@@ -30,12 +30,12 @@ class Strip(NamedTuple):
         """From uint8 images, each ``(3, height, width)``."""
         if isinstance(images, Tensor):
             shapes = torch.tensor(images.shape[2:]).expand(len(images), 2)
-            return cls(images.permute(0, 2, 3, 1).reshape(-1, 3), places_of(shapes))
+            return cls(images.permute(0, 2, 3, 1).reshape(-1, 3), end_to_end(shapes))
         shapes = torch.tensor([image.shape[1:] for image in images])
-        return cls(torch.cat([image.flatten(1).T for image in images]), places_of(shapes))
+        return cls(torch.cat([image.flatten(1).T for image in images]), end_to_end(shapes))
 
 
-def places_of(shapes: Tensor) -> Tensor:
+def end_to_end(shapes: Tensor) -> Tensor:
     """Where images of these heights and widths lie in a strip."""
     lengths = shapes.prod(1)
     return torch.column_stack([lengths.cumsum(0) - lengths, shapes])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -14,8 +15,10 @@ from cpo_tutorial._support.errors import InputError, check_labels, check_name
 from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.augmentation import Augmentation
+from cpo_tutorial.data.copies import row_hashes
 from cpo_tutorial.data.crops import Strip
-from cpo_tutorial.data.images import ImageFiles, short_hash
+from cpo_tutorial.data.images import ImageFiles
+from cpo_tutorial.data.matrices import as_features, column_order
 
 Inputs = Tensor | ImageFiles
 ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers", "ids", "groups")
@@ -61,6 +64,7 @@ class Split:
         answers: Where raters or certainties are known, the answers behind each label.
         ids: What the user calls each row, such as its image's name in a table.
         groups: For each row, the patient or the like whose rows belong together, where known.
+        feature_names: Of the columns of features, if they have names. A model stores them.
     """
 
     inputs: Inputs
@@ -74,8 +78,13 @@ class Split:
     answers: Answers | None = None
     ids: np.ndarray | None = None
     groups: np.ndarray | None = None
+    feature_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if not isinstance(self.inputs, ImageFiles) and not _is_ready(self.inputs):
+            found = as_features(self.inputs)
+            object.__setattr__(self, "feature_names", self.feature_names or found.columns)
+            object.__setattr__(self, "inputs", found.values)
         rows = len(self.inputs)
         if self.concepts.ndim != 2 or (len(self.concepts), *self.classes.shape) != (rows,) * 2:
             raise InputError(
@@ -110,8 +119,7 @@ class Split:
         """Of each image's bytes, to know it again whatever its name or row."""
         if isinstance(images := self.images, ImageFiles):
             return images.hashes()
-        rows = images.detach().cpu().flatten(1).contiguous().view(torch.uint8).numpy()
-        return [short_hash(row.data) for row in rows]
+        return row_hashes(images)
 
     def identity(self) -> list[object]:
         """Changes when an image or a label does, but not when the folder moves."""
@@ -128,7 +136,13 @@ class Split:
             origin = Origin(identity, _take(origin.images, rows), origin.network)
         parts = {name: getattr(self, name) for name in ROW_BY_ROW}
         taken = {name: _take(part, rows) for name, part in parts.items() if part is not None}
-        return replace(self, **taken, origin=origin)
+        return self._with(**taken, origin=origin)
+
+    def _with(self, **parts: Any) -> "Split":
+        """Like ``replace``, for parts that need no new check. Checking large features is slow."""
+        changed = copy(self)
+        vars(changed).update(parts)
+        return changed
 
     def on(self, device: torch.device) -> "Split":
         """With its inputs on a GPU, if that has room. Otherwise each batch is sent in its turn."""
@@ -171,6 +185,13 @@ class Split:
         pixels, places = self.inputs.uncropped(rows)
         return Strip(send(pixels, device), places)
 
+    def with_features(self, names: tuple[str, ...]) -> "Split":
+        """With its columns of features matched to these names, where both sides have names."""
+        if not isinstance(inputs := self.inputs, Tensor) or names == self.feature_names:
+            return self
+        order = column_order(self.feature_names, names, inputs.shape[1])
+        return replace(self, inputs=inputs[:, order] if order else inputs, feature_names=names)
+
     def relabelled(self, labels: Tensor) -> "Split":
         """With other labels, for which the answers behind the old ones do not speak."""
         same = torch.equal(labels.nan_to_num(-1), self.concepts.nan_to_num(-1))
@@ -209,8 +230,8 @@ class ConceptData:
     label_source: str = "given"
     image_size: int | None = None
     loaded_with: tuple[tuple[str, Any], ...] = ()
-    #: Gives a drawn data set as ``split_by="row"`` would. A changed copy has none.
-    by_row: "Callable[[], ConceptData] | None" = field(default=None, init=False)
+    #: Gives a drawn data set as another ``split_by`` would. A changed copy has none.
+    redrawn: "Callable[[str], ConceptData] | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         names = Names(tuple(self.concept_names), tuple(self.class_names))
@@ -227,8 +248,11 @@ class ConceptData:
                     f"The {name} split has a class outside 0 to {len(self.class_names) - 1}. "
                     "Number the classes from 0, in the order of class_names."
                 )
+            if split.feature_names != self.train.feature_names:
+                split = split.with_features(self.train.feature_names)
+                object.__setattr__(self, name, split)
             if split.names != names:
-                object.__setattr__(self, name, replace(split, names=names))
+                object.__setattr__(self, name, split._with(names=names))
 
     def __repr__(self) -> str:
         return (
@@ -275,6 +299,13 @@ class ConceptData:
         train, val, test = map(narrow, self.splits.values())
         names = tuple(self.concept_names[i] for i in kept)
         return replace(self, train=train, val=val, test=test, concept_names=names)
+
+
+def _is_ready(inputs: Any) -> bool:
+    """Features are checked whenever a split is made, unless that would wait for a GPU."""
+    if not isinstance(inputs, Tensor) or inputs.layout != torch.strided or inputs.requires_grad:
+        return False
+    return inputs.ndim != 2 or not inputs.is_cpu or bool(inputs.sum(1).isfinite().all())
 
 
 def _take(part: Any, rows: Tensor | slice) -> Any:

@@ -1,12 +1,9 @@
 """Reading image files as square uint8 tensors."""
 
-import hashlib
-import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
-from cpo_tutorial._support.files import as_path, digest
+from cpo_tutorial._support.files import as_path, digest, file_sums
 from cpo_tutorial.data.crops import Strip
 from cpo_tutorial.data.decoding import Unreadable, open_rgb, unreadable
 
@@ -130,27 +127,12 @@ class ImageFiles:
 
     def _contents(self) -> list[tuple[int, str]]:
         try:
-            stats = [(path, path.stat()) for path in self.paths]
-            return [
-                _sums(p, s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)
-                for p, s in stats
-            ]
+            return [*map(file_sums, self.paths)]
         except OSError as error:
             raise InputError(f"The image {error.filename} is missing. Restore it.") from error
 
     def _numbers(self, rows: Tensor | slice) -> list[int]:
         return torch.arange(len(self))[rows].tolist()
-
-
-@lru_cache(maxsize=300_000)
-def _sums(path: Path, *version: int) -> tuple[int, str]:
-    """The ``version`` is there so that a file that was changed or replaced is read again."""
-    content = path.read_bytes()
-    return zlib.crc32(content), short_hash(content)
-
-
-def short_hash(content: bytes | memoryview) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def as_pil(image: Tensor) -> Image.Image:

@@ -17,7 +17,7 @@ from cpo_tutorial._support.devices import has_room, send
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import atomic, cache_folder, digest, remove_scratch
 from cpo_tutorial._support.progress import progress_bar
-from cpo_tutorial.data.crops import Strip, places_of
+from cpo_tutorial.data.crops import Strip, end_to_end
 from cpo_tutorial.data.images import ImageFiles
 
 # Raise this when a change to the code alters what is cached.
@@ -75,7 +75,7 @@ class DecodedImages(ImageFiles):
             return Strip(self.resident, places)
         mapped = self._mapped()
         pixels = np.concatenate([mapped[at : at + h * w] for at, h, w in places.tolist()])
-        return Strip(torch.from_numpy(pixels), places_of(places[:, 1:]))
+        return Strip(torch.from_numpy(pixels), end_to_end(places[:, 1:]))
 
     def _mapped(self) -> np.ndarray:
         # The map goes when the batch does, so the process never holds more than a batch.
@@ -133,4 +133,4 @@ def _places(file: Path, count: int) -> Tensor:
         return torch.empty(0)
     shapes = np.fromfile(file, "<i8", offset=pixel_bytes).reshape(count, 2)
     is_whole = 3 * shapes.prod(1).sum() == pixel_bytes
-    return places_of(torch.from_numpy(shapes)) if is_whole else torch.empty(0)
+    return end_to_end(torch.from_numpy(shapes)) if is_whole else torch.empty(0)

@@ -1,7 +1,7 @@
 """Dividing rows into training, validation and test, by what they are and not by their order."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +14,8 @@ from torch import Tensor
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import digest
 from cpo_tutorial._support.randomness import stream
-from cpo_tutorial.data.dataset import ConceptData, Inputs, Split
+from cpo_tutorial.data.copies import originals
+from cpo_tutorial.data.dataset import ConceptData, Split
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -23,8 +24,6 @@ SPLIT_WORDS = {
 }
 #: Of the training rows, in this order, so that with no splits given they are 70/10/20.
 DRAWN_SHARES = {"test": 1 / 5, "val": 1 / 8}
-#: Rows of fewer whole numbers than this can be equal by chance, and are not taken for copies.
-TELLING_WIDTH = 16
 
 
 class TooFewRows(InputError):
@@ -36,18 +35,20 @@ def divided(
     everything: Split,
     given: Sequence[str] | None,
     numbers: Sequence[Any],
-    split_by: str,
+    split_by: str | None,
     **facts: Any,
 ) -> ConceptData:
     """A data set with the given splits. One that is not given is drawn from the training rows.
 
     Args:
         numbers: Those by which the user knows the rows.
+        split_by: The default is "name" for features, and "content" for images.
         facts: The other fields of ``ConceptData``.
     """
-    classes = np.array(facts["class_names"])[everything.classes.numpy()]
+    codes = everything.classes.numpy()
+    classes = np.array(facts["class_names"])[codes]
     splits = np.array(given or ["train"] * len(everything), dtype=object)
-    if len(unseen := np.flatnonzero(~np.isin(classes, classes[splits == "train"]))):
+    if len(unseen := np.flatnonzero(~np.isin(codes, codes[splits == "train"]))):
         raise InputError(
             f"Row {numbers[unseen[0]]}: the class {str(classes[unseen[0]])!r} is in no training "
             "row, so it cannot be learned. Check its spelling, move some of its rows to 'train', "
@@ -57,22 +58,21 @@ def divided(
         _check_groups(everything.groups, splits, split_by)
     absent = {each: share for each, share in DRAWN_SHARES.items() if each not in splits}
 
-    data = partial(_data, name, everything, facts)
-    by_row = partial(_by_row, data, splits, everything.classes, absent)
-    if not absent or split_by == "row":
-        return by_row()
-    found = data(_drawn(splits, classes, units_of(everything), absent))
-    object.__setattr__(found, "by_row", by_row)
-    return found
+    def drawn_by(how: str) -> ConceptData:
+        if not absent or how == "row":
+            chosen = _by_row(splits, everything.classes, absent)
+        else:
+            chosen = _drawn(splits, classes, units_of(everything, how), absent)
+        rows = (torch.from_numpy(chosen == each) for each in ("train", "val", "test"))
+        train, val, test = map(everything.take, rows)
+        return ConceptData(name, train, val, test.hardened(), **facts)
+
+    data = drawn_by(split_by or ("content" if everything.holds_images else "name"))
+    object.__setattr__(data, "redrawn", drawn_by if absent else None)
+    return data
 
 
-def _data(name: str, everything: Split, facts: dict[str, Any], splits: np.ndarray) -> ConceptData:
-    rows = (torch.from_numpy(splits == each) for each in ("train", "val", "test"))
-    train, val, test = map(everything.take, rows)
-    return ConceptData(name, train, val, test.hardened(), **facts)
-
-
-def _check_groups(groups: np.ndarray, splits: np.ndarray, split_by: str) -> None:
+def _check_groups(groups: np.ndarray, splits: np.ndarray, split_by: str | None) -> None:
     if split_by == "row":
         raise InputError("A split by row cannot keep groups together. Leave split_by out.")
     spread = pd.Series(splits).groupby(groups).unique()
@@ -83,36 +83,32 @@ def _check_groups(groups: np.ndarray, splits: np.ndarray, split_by: str) -> None
         )
 
 
-def units_of(everything: Split) -> np.ndarray:
+def units_of(everything: Split, split_by: str = "name") -> np.ndarray:
     """For each row, a name that it shares with its copies and its group, and theirs in turn."""
-    contents = everything.hashes()
-    # Features differ between backbones and machines, so a table's names for its images go first.
-    names = _names_of_features(everything)
-    if _equal_by_chance(everything.inputs):
-        contents = names or _told_apart(contents, everything)
-    owners = names or contents
+    inputs, ids = everything.inputs, everything.ids
+    has_features = isinstance(inputs, Tensor) and inputs.ndim == 2
+    if has_features and split_by == "content":
+        contents, owners = _by_exact_features(everything)
+    else:
+        if isinstance(inputs, Tensor) and has_features:
+            contents = [f"copy {n}" for n in originals(inputs, everything.feature_names).tolist()]
+        else:
+            contents = everything.hashes()
+        names = range(len(everything)) if ids is None else ids.tolist()
+        owners = contents if split_by == "content" else [*map(str, names)]
     if everything.groups is not None:
         owners = [f"group {each}" for each in everything.groups]
     return _linked(contents, owners)
 
 
-def _names_of_features(split: Split) -> list[str]:
-    """Empty for image files, and for rows that are only numbered."""
-    if isinstance(split.inputs, Tensor) and split.ids is not None and split.ids.dtype == object:
-        return list(split.ids)
-    return []
-
-
-def _equal_by_chance(inputs: Inputs) -> bool:
-    if not isinstance(inputs, Tensor) or inputs.ndim != 2:
-        return False
-    return inputs.shape[1] < TELLING_WIDTH and not inputs.frac().any()
-
-
-def _told_apart(hashes: list[str], split: Split) -> list[str]:
-    """A name for each row. Rows that are equal even in their labels are numbered."""
-    rows = pd.Series(map(digest, hashes, split.concepts.tolist(), split.classes.tolist()))
-    return list(rows + rows.groupby(rows).cumcount().astype(str))
+def _by_exact_features(split: Split) -> tuple[list[str], list[str]]:
+    """Each row's content and owner in the draw that runs of format version 2 were stored with."""
+    contents, features = split.hashes(), split.inputs[:]
+    names = [*split.ids] if split.ids is not None and split.ids.dtype == object else []
+    if features.shape[1] < 16 and not features.frac().any():  # These can be equal by chance.
+        rows = pd.Series(map(digest, contents, split.concepts.tolist(), split.classes.tolist()))
+        contents = names or list(rows + rows.groupby(rows).cumcount().astype(str))
+    return contents, names or contents
 
 
 def _linked(contents: list[str], owners: list[str]) -> np.ndarray:
@@ -139,7 +135,7 @@ def _drawn(
     table = table.assign(lot=table.index.map(_lot), split="train").sort_values("lot")
     sizes = table.groupby("kind")["size"]
     # A class's own lot rounds its shares up or down, so that small classes still give 70/10/20.
-    place = sizes.cumsum() - table["size"] * table["kind"].map(_lot)
+    place = sizes.cumsum() - table["size"] * table["kind"].map(cache(_lot))
     place, left = place / sizes.transform("sum"), 1.0
     for name, share in shares.items():
         left *= 1 - share
@@ -147,7 +143,9 @@ def _drawn(
 
     def untrained(without: str = "") -> set[str]:
         training = table.index[table["split"] == "train"].difference([without])
-        return {*counts["kind"]} - {*counts["kind"][counts["unit"].isin(training)]}
+        return {*counts["kind"].unique()} - {
+            *counts["kind"][counts["unit"].isin(training)].unique()
+        }
 
     for kind in sorted(untrained()):
         has_it = table.index[table.index.isin(counts["unit"][counts["kind"] == kind])]
@@ -167,17 +165,12 @@ def _lot(name: str) -> float:
 
 def _none_to_spare() -> NoReturn:
     raise TooFewRows(
-        "No class has a training row to spare for validation or testing, since copies and groups "
-        "stay together. Add more rows, and check that the classes are not ids."
+        "No class has a training row to spare for validation or testing, since copies, groups and "
+        "rows of one name stay together. Add more rows, and check that the classes are not ids."
     )
 
 
-def _by_row(
-    data: Callable[[np.ndarray], ConceptData],
-    splits: np.ndarray,
-    classes: Tensor,
-    shares: dict[str, float],
-) -> ConceptData:
+def _by_row(splits: np.ndarray, classes: Tensor, shares: dict[str, float]) -> np.ndarray:
     """The draw of ``split_by="row"``: evenly spaced picks, in order of class."""
     splits = splits.copy()
     for name, share in shares.items():
@@ -190,7 +183,7 @@ def _by_row(
         count = min(len(spare), max(1, round(share * len(rows))))
         picks = ((torch.arange(count).double() + 0.5) * len(spare) / count).long()
         splits[spare[picks].numpy()] = name
-    return data(splits)
+    return splits
 
 
 def split_70_10_20(everything: Split) -> tuple[Split, Split, Split]:

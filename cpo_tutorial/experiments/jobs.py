@@ -17,6 +17,7 @@ from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import digest, read_json, write_json
 from cpo_tutorial._support.own_code import Own
 from cpo_tutorial.experiments.measures import MEASURES, TASKS
+from cpo_tutorial.models.timm_networks import local_folder
 from cpo_tutorial.running.inputs import Source, load_data
 from cpo_tutorial.running.labels import with_noise
 from cpo_tutorial.running.probes import probe
@@ -67,9 +68,8 @@ class Job:
         settings, identity, probed = self.settings, self.source.identity, {}
         if isinstance(settings.noise_kind, Own):  # What it computes is the labels.
             identity = with_noise(self.source.prepared, settings).identity()
-        if any(
-            isinstance(each, Own) for each in (settings.loss, settings.model, settings.backbone)
-        ):
+        parts = settings.loss, settings.model, settings.backbone
+        if any(isinstance(each, Own) for each in parts) or local_folder(settings.backbone):
             data = self.source.prepared
             probed = probe(settings.architecture(data), settings.loss, data.train)
         return settings.identity(identity, probed)

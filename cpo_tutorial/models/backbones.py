@@ -6,10 +6,8 @@ pooled features for logits, and one with no map gives them as a 1 × 1 map.
 """
 
 from copy import deepcopy
-from difflib import get_close_matches
 from functools import cache
 from itertools import pairwise
-from textwrap import shorten
 from typing import Any
 
 import torch
@@ -20,6 +18,14 @@ from cpo_tutorial._support.devices import is_cpu_with_bfloat16, layout, on_devic
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial._support.own_code import OWN, Own, code_of
+from cpo_tutorial.models.timm_networks import (
+    check_resnet,
+    create,
+    local_folder,
+    outline,
+    size_option,
+    weights_on_disk,
+)
 
 SMALL_CNN = "cnn"
 FROZEN_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
@@ -27,7 +33,7 @@ FROZEN_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
 TUNED_BACKBONE = "resnet18.a1_in1k"
 #: DINOv2's own 518 pixels would take a laptop over ten times as long.
 DINO_SIZE = 168
-BATCH_NORM_RATE, CONVNEXT_RATE, TRANSFORMER_RATE = 2e-4, 3e-5, 5e-6
+OWN_SIZE = 224
 GIVEN_FEATURES = "features"
 POOLED = "pooled"
 #: The output of a ResNet without its last stage.
@@ -71,20 +77,33 @@ class TimmBackbone(Backbone):
 
     def __init__(self, name: str, image_size: int, output: str, pretrained: bool) -> None:
         super().__init__()
-        config = timm_config(name)
-        options: dict[str, Any] = {} if output == "logits" else {"num_classes": 0}
-        if config.fixed_input_size and image_size != config.input_size[-1]:
-            options["img_size"] = image_size = _whole_patches(name, image_size)
-        self.image_size, self.output = image_size, output
-        self.network = _create(name, pretrained, **options)
+        if output == TRUNK:
+            check_resnet(name)
+        options = size_option(name, image_size) | ({} if output == "logits" else {"num_classes": 0})
+        self.image_size, self.output = options.get("img_size", image_size), output
+        self.network: Any = create(name, pretrained, **options)
+        config: Any = self.network.pretrained_cfg
         for statistic in ("mean", "std"):
-            values = torch.tensor(getattr(config, statistic)).view(3, 1, 1)
+            values = torch.tensor(config[statistic]).view(-1, 1, 1)
             self.register_buffer(statistic, values, persistent=False)
         # timm has no one attribute that gives the width for every model and output.
-        with torch.no_grad():
-            blank = torch.zeros(1, 3, image_size, image_size, dtype=torch.uint8)
-            self.width = self.eval()(blank).shape[1]
+        self.width = self._tried(name).shape[1]
+
+    def _tried(self, name: str) -> Tensor:
+        size, (channels, *_, own_size) = self.image_size, self.network.pretrained_cfg["input_size"]
+        if channels != 3:
+            raise InputError(f"{name} takes {channels} channels, and images are read as RGB.")
+        try:
+            with torch.no_grad():
+                features = self.eval()(torch.zeros(1, 3, size, size, dtype=torch.uint8))
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{name} cannot take {size} px ({error}). Its own image_size is {own_size}."
+            ) from error
         self.train()
+        if self.output == POOLED and features.ndim != 2:
+            raise InputError(f"{name} gives no single vector for an image. Choose another.")
+        return features
 
     def use_bfloat16_on_cpu(self) -> None:
         """From now on it computes in that type, whenever it runs on a processor that has it."""
@@ -136,6 +155,16 @@ class OwnBackbone(Backbone):
         self.width = probe.shape[1]
         self.train()
 
+    def check_channels(self) -> None:
+        """A square image gives a square map, so the side that is repeated is not the width."""
+        _, first, second, third = shape = self.get_buffer("probe").shape
+        says_so = "NHWC" in str(getattr(self.network, "output_fmt", ""))
+        if third > 1 and (first == second != third or says_so):
+            raise InputError(
+                f"Your backbone gives {tuple(shape)}, with its channels last. End it with "
+                ".permute(0, 3, 1, 2), or have it pool its map."
+            )
+
     def forward(self, images: Tensor) -> Tensor:
         features = self.network(unit_pixels(images, self.image_size))
         feature_map = features[:, :, None, None] if features.ndim == 2 else features
@@ -151,8 +180,8 @@ class LastStage(Backbone):
     def __init__(self, name: str, image_size: int, output: str, pretrained: bool) -> None:
         super().__init__()
         self.name, self.image_size, self.output = name, image_size, output
+        check_resnet(name)
         whole = TimmBackbone(name, image_size, output, pretrained)
-        _check_resnet(name, whole.network)
         self.stage, self.width = whole.network.layer4, whole.width
         self.head = nn.Sequential(whole.network.global_pool, whole.network.fc)
 
@@ -242,6 +271,8 @@ class Standardise(nn.Module):
 
 def backbone_name(given: Any) -> Any:
     """The value of the setting ``backbone``. A module is titled by its layers and weights."""
+    if isinstance(given, str) and (folder := local_folder(given)):
+        return f"local-dir:{folder}"  # So that the saved model finds it from anywhere.
     if not callable(given):
         return given
     if not isinstance(given, nn.Module):
@@ -274,9 +305,7 @@ def _network(spec: Any, output: str, pretrained: bool) -> Backbone:
 
 
 @cache
-def _frozen_timm(name: str, image_size: int, output: str, bfloat16: bool) -> Backbone:
-    if output == TRUNK:
-        _check_resnet(name, _create(name, False))
+def _frozen_timm(name: str, image_size: int, output: str, bfloat16: bool, _: str) -> Backbone:
     network = TimmBackbone(name, image_size, output, True)
     if bfloat16:
         network.use_bfloat16_on_cpu()
@@ -289,7 +318,17 @@ def frozen_network(
     """A pretrained network that never trains. Each of timm's is loaded once."""
     if name.startswith(OWN):
         return OwnBackbone(name, image_size, output).eval().requires_grad_(False)
-    return _frozen_timm(name, image_size, output, bfloat16).eval().requires_grad_(False)
+    network = _frozen_timm(name, image_size, output, bfloat16, weights_on_disk(name))
+    return network.eval().requires_grad_(False)
+
+
+def try_backbone(name: str, image_size: int, pretrained: bool, cached_output: str | None) -> None:
+    """Fail now, if at all, and not after the images have been decoded."""
+    with torch.random.fork_rng(devices=[]):
+        if name.startswith(OWN):
+            OwnBackbone(name, image_size, "map").check_channels()
+        elif name != SMALL_CNN and not cached_output:  # A frozen one is built before any work.
+            TimmBackbone(name, image_size, POOLED, pretrained)
 
 
 def unit_pixels(images: Tensor, size: int) -> Tensor:
@@ -307,41 +346,11 @@ def unit_pixels(images: Tensor, size: int) -> Tensor:
     return interpolate(pixels, (size, size), mode="bilinear", antialias=True)
 
 
-def timm_config(name: str) -> Any:
-    """What timm records about a model's pretrained weights."""
-    import timm  # Takes seconds, and the toy birds do not need it.
-
-    try:
-        own = name.startswith(OWN)
-        config = timm.models.PretrainedCfg() if own else timm.models.get_pretrained_cfg(name)
-    except RuntimeError:
-        config = None
-    if config is None:
-        nearest = get_close_matches(name, [*timm.list_models(), *timm.list_pretrained()], n=1)
-        guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise InputError(
-            f"Unknown backbone {name!r}.{guess} Use 'cnn' or a name from timm.list_pretrained()."
-        )
-    return config
-
-
 def usual_size(name: str) -> int:
-    return DINO_SIZE if "dinov2" in name else timm_config(name).input_size[-1]
-
-
-def tuning_rate(name: str) -> float:
-    """AdamW's rate for going on from a frozen solution. A network's layers tell its family."""
     if name.startswith(OWN):
-        network = code_of(name)
-    else:
-        timm_config(name)
-        with torch.device("meta"):
-            network = _create(name, False)
-    layers = [*network.modules()]
-    if any(isinstance(layer, nn.BatchNorm2d) for layer in layers):
-        return BATCH_NORM_RATE
-    has_attention = any("Attention" in type(layer).__name__ for layer in layers)
-    return TRANSFORMER_RATE if has_attention else CONVNEXT_RATE
+        return OWN_SIZE
+    config = outline(name).pretrained_cfg
+    return DINO_SIZE if "dinov2" in config["architecture"] else config["input_size"][-1]
 
 
 def keeps_classifier(name: str, reads: str, trains: bool) -> bool:
@@ -350,45 +359,6 @@ def keeps_classifier(name: str, reads: str, trains: bool) -> bool:
         reads != "logits"
         or not trains
         or name == SMALL_CNN
-        or timm_config(name).num_classes <= 1000
+        or name.startswith(OWN)
+        or outline(name).num_classes <= 1000
     )
-
-
-def _check_resnet(name: str, network: nn.Module) -> None:
-    from timm.models import ResNet
-
-    if not isinstance(network, ResNet):
-        raise InputError(
-            f"last_stage needs one of timm's ResNets, and {name} is not. Leave it out."
-        )
-
-
-def _whole_patches(name: str, size: int) -> int:
-    """The size, rounded up. A transformer leaves out the pixels beyond its last whole patch."""
-    from timm.layers import to_2tuple
-
-    with torch.device("meta"):
-        embedding = getattr(_create(name, False), "patch_embed", None)
-        size += -size % to_2tuple(getattr(embedding, "patch_size", 1))[0]
-        try:
-            _create(name, False, img_size=size)(torch.zeros(2, 3, size, size))
-        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{name} cannot take {size} px ({error}). Leave image_size out."
-            ) from error
-    return size
-
-
-def _create(name: str, pretrained: bool, **options: Any) -> Any:
-    import timm
-
-    if not pretrained:
-        return timm.create_model(name, **options)
-    try:
-        return timm.create_model(name, pretrained=True, **options)
-    except Exception as error:  # The hub's client, its transport and timm each have their own.
-        cause = shorten(str(error).strip().partition("\n")[0] or type(error).__name__, 160)
-        raise InputError(
-            f"Could not get the pretrained weights of {name} ({cause}). Check the connection "
-            "to huggingface.co, or choose the backbone 'cnn', which needs no download."
-        ) from error

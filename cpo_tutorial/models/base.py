@@ -52,6 +52,7 @@ class Architecture(ModelOptions):
         feature_width: Set when the model is, or began as, a hidden layer on frozen features.
         centre_crop: The share of an image file's shorter side that the model looks at.
             ``None`` is the whole image, stretched to a square.
+        feature_names: Of the features that it was given, if they had names.
     """
 
     model: Any
@@ -62,6 +63,7 @@ class Architecture(ModelOptions):
     _: KW_ONLY
     feature_width: int | None = None
     centre_crop: float | None = None
+    feature_names: tuple[str, ...] = ()
 
     @property
     def frozen_part(self) -> tuple[str, int, str] | None:
@@ -129,6 +131,7 @@ class ConceptModel(nn.Module):
     class_head: nn.Module
     # Notes that are saved with a trained model. No model reads them.
     trained_on: frozenset[str] = frozenset()  # The hashes of its training images.
+    grid: Any = None  # On which it knows features again, if they were rounded.
     split_by = "content"  # How a table's test rows were drawn for it.
     calibration: Any = None
 

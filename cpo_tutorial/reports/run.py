@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial.data.dataset import ConceptData, group_numbers
-from cpo_tutorial.evaluation import answers, corrected_in_turn, seen_in_training
+from cpo_tutorial.evaluation import answers, corrected_in_turn
 from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.reports.changes import changes_in_words
 from cpo_tutorial.reports.intervals import Score, aucs, share
+from cpo_tutorial.reports.leaks import seen_in_training
 from cpo_tutorial.reports.pages import render
 from cpo_tutorial.reports.verdict import LEARNED, Verdict
 from cpo_tutorial.running.calibration import Calibration

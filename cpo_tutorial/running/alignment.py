@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial.data.dataset import ConceptData, Names, Split
+from cpo_tutorial.data.matrices import places_of
 from cpo_tutorial.models.base import Architecture
 
 
@@ -51,17 +52,18 @@ def _renumbered(model: Architecture, split: Split) -> Split:
             f"These features are from {theirs}, and the model takes those of {ours}. "
             "Give it the images, as the loader returns them."
         )
+    split = split.with_features(model.feature_names)
     wanted = Names(model.concept_names, model.class_names)
     if split.names is None or split.names == wanted:
         return split
-    numbers = torch.tensor(_places(split.names.classes, wanted.classes))[split.classes]
+    numbers = torch.tensor(places_of(split.names.classes, wanted.classes))[split.classes]
     if (numbers < 0).any():
         name = split.names.classes[split.classes[numbers.argmin()]]
         raise InputError(
             f"The model has no class {name!r}. Check its spelling, leave its rows out, or use a "
             "model that was trained with it."
         )
-    columns = torch.tensor(_places(wanted.concepts, split.names.concepts))
+    columns = torch.tensor(places_of(wanted.concepts, split.names.concepts))
     if (columns < 0).all():
         raise InputError(
             f"The data have none of the model's concepts, such as {wanted.concepts[0]!r}. "
@@ -82,10 +84,3 @@ def _renumbered(model: Architecture, split: Split) -> Split:
         names=wanted,
         answers=None,
     )
-
-
-def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
-    """Where each name is, or −1. As in a table, letter case does not have to match."""
-    exact = {name: place for place, name in enumerate(among)}
-    folded = {name.casefold(): place for name, place in exact.items()}
-    return [exact.get(name, folded.get(name.casefold(), -1)) for name in names]

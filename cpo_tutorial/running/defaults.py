@@ -4,14 +4,17 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from torch import nn
+
 from cpo_tutorial._support.devices import best_device, is_cpu_with_bfloat16
-from cpo_tutorial._support.own_code import OWN
+from cpo_tutorial._support.own_code import OWN, code_of
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.sets import DATA_SETS, PACKED
 from cpo_tutorial.losses import loss_named
 from cpo_tutorial.models import backbones, model_class
 from cpo_tutorial.models.backbones import GIVEN_FEATURES, SMALL_CNN
+from cpo_tutorial.models.timm_networks import has_fixed_size, outline
 from cpo_tutorial.running.settings import Settings, checked_all
 from cpo_tutorial.storage.settings import Values
 
@@ -52,6 +55,7 @@ OF_TUNING = (
 VARYING = {"backbone", "whole_image", "class_rate_factor", "estimator"}
 VARYING |= {"bfloat16_features", *WHEN_THAWED, *WHEN_FINETUNED}
 STEPS, CLASS_RATE = 1500, 0.04
+BATCH_NORM_RATE, CONVNEXT_RATE, TRANSFORMER_RATE = 2e-4, 3e-5, 5e-6
 
 
 def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Settings:
@@ -74,8 +78,8 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         usual = backbones.FROZEN_BACKBONE if thaws else backbones.TUNED_BACKBONE
     backbone = given.get("backbone", usual)
     defaults = {"backbone": backbone, "whole_image": not has_features and (has_files or not drawn)}
-    if given.get("data", "birds") in DATA_SETS:
-        defaults["split_by"] = "row"
+    is_fixed = given.get("data", "birds") in DATA_SETS
+    defaults["split_by"] = "row" if is_fixed else "name" if has_features else "content"
     if backbone != SMALL_CNN:
         when_tuned = WHEN_THAWED if thaws else WHEN_FINETUNED
         defaults |= when_tuned if given.get("finetune") else WHEN_FROZEN
@@ -105,7 +109,7 @@ def resolved(settings: Settings, data: ConceptData) -> Settings:
     """With the defaults that depend on the loaded data, or on what timm says of the backbone."""
     found = _pace(settings, len(data.train)) if settings.frozen else {}
     if settings.start_frozen and "backbone_rate_factor" not in settings.given:
-        factor = backbones.tuning_rate(settings.backbone) / settings.learning_rate
+        factor = _tuning_rate(settings.backbone) / settings.learning_rate
         found["backbone_rate_factor"] = float(f"{factor:.3g}")
     if "bfloat16_features" not in settings.given:
         found["bfloat16_features"] = _gains_by_bfloat16(settings)
@@ -123,6 +127,15 @@ def frozen_first(settings: Settings, data: ConceptData) -> Settings:
     usual |= {name: WHEN_FROZEN[name] for name in ("weight_decay", "stop_on")}
     frozen = replace(settings, **usual, given=())
     return replace(frozen, **_pace(frozen, len(data.train)))
+
+
+def _tuning_rate(name: str) -> float:
+    """AdamW's rate for going on from a frozen solution. A network's layers tell its family."""
+    layers = [*(code_of(name) if name.startswith(OWN) else outline(name)).modules()]
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in layers):
+        return BATCH_NORM_RATE
+    has_attention = any("Attention" in type(layer).__name__ for layer in layers)
+    return TRANSFORMER_RATE if has_attention else CONVNEXT_RATE
 
 
 def _gains_by_bfloat16(settings: Settings) -> bool:
@@ -160,5 +173,6 @@ def _image_size(settings: Settings, data: ConceptData) -> int:
     if settings.backbone == SMALL_CNN:
         return data.image_size or 64
     # A frozen network cannot adapt to small images, and runs only once.
-    adapts = _adapts(settings) and not backbones.timm_config(settings.backbone).fixed_input_size
+    is_own = settings.backbone.startswith(OWN)
+    adapts = _adapts(settings) and (is_own or not has_fixed_size(settings.backbone))
     return (adapts and data.image_size) or backbones.usual_size(settings.backbone)

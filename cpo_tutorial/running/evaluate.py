@@ -7,8 +7,10 @@ import torch
 
 from cpo_tutorial._support.errors import InputError, check_name, notice
 from cpo_tutorial.data.dataset import ConceptData, Split, group_numbers
-from cpo_tutorial.evaluation import corrected_in_turn, scores, seen_in_training
+from cpo_tutorial.evaluation import corrected_in_turn, scores
 from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.models.backbones import GIVEN_FEATURES
+from cpo_tutorial.reports.leaks import seen_in_training
 from cpo_tutorial.running.alignment import split_for
 from cpo_tutorial.storage import version_1
 from cpo_tutorial.storage.models import as_model
@@ -23,9 +25,12 @@ def evaluate(model: Any, split: Split, *, precision: str = "auto") -> dict[str, 
     """
     model, split = _paired(model, split)
     if seen := seen_in_training(model, split):
+        remedy = "Remove the copies, or give them one split."
+        if model.split_by == "content" and model.architecture.backbone == GIVEN_FEATURES:
+            remedy += ' If these are its own data, load them with split_by="content".'
         notice(
             f"The model trained on {seen:,} of these {len(split):,} images, which flatters its "
-            "scores. Remove the copies, or give them one split."
+            f"scores. {remedy}"
         )
     return scores(model, split, precision)
 

@@ -47,7 +47,8 @@ def predict_table(
 ) -> pd.DataFrame:
     """A row for each image, with its class, that class's probability, and each concept's.
 
-    The probabilities are calibrated, and those of one column's words sum to 1.
+    The probabilities are calibrated, and those of one column's words sum to 1. A data frame of
+    features passes on its index.
 
     Args:
         model/inputs: As in ``predict``. A file that cannot be read is named, and skipped.
@@ -101,7 +102,11 @@ def _tabulated(
         pictures = [as_pil(asked.seen[n]) if asked.seen.ndim == 4 else None for n in shown.tolist()]
         explained = [*zip(_explained(model, asked, shown), pictures, strict=True)]
         write_predictions(out, words, table, explained, asked.skipped)
-    return words.join(table)
+    answered = words.join(table)
+    is_by_row = isinstance(inputs, pd.DataFrame | pd.Series) and asked.seen.ndim == 2
+    return (
+        answered.set_axis(inputs.index) if is_by_row and not options.get("features") else answered
+    )
 
 
 def _request(

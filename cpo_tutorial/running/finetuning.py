@@ -33,7 +33,7 @@ def new_model(data: ConceptData, settings: Settings) -> ConceptModel:
 def _untrained(data: ConceptData, settings: Settings) -> ConceptModel:
     architecture = settings.architecture(data)
     model = build_model(architecture, seed=settings.seed, pretrained=settings.pretrained)
-    model.split_by = settings.split_by
+    model.split_by = settings.split_by or model.split_by
     model.backbone.measure(data.train.inputs)
     return on_device(model, best_device())
 

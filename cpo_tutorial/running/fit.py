@@ -14,6 +14,7 @@ from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial._support.randomness import seeded
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.models import ConceptModel
+from cpo_tutorial.reports.leaks import remember
 from cpo_tutorial.running.alignment import data_for
 from cpo_tutorial.running.calibration import calibration_of
 from cpo_tutorial.running.class_head import refit_class_head
@@ -65,6 +66,8 @@ def fit(
     """
     recipe = recipe if loss is None else replace(recipe, loss=loss)
     _check_request(model, data, recipe)
+    if not model.architecture.feature_names and not model.trained_on:
+        model.architecture = replace(model.architecture, feature_names=data.train.feature_names)
     data = data_for(model.architecture, data)
     todo = [new_stage(name, model, data, recipe, seed, prior) for name in stages or model.stages]
     if checkpoint is None or isinstance(checkpoint, Checkpoint):
@@ -74,7 +77,7 @@ def fit(
 
     model.backbone.measure(data.train.inputs)
     model.calibration = None  # It was that of other weights.
-    model.trained_on |= frozenset(data.train.hashes())
+    remember(model, data.train)
     with seeded(seed, "dropout"):
         for stage in _resume(saver, todo, data) if saver else todo:
             _train(stage, data, saver, watch, progress)
@@ -153,6 +156,7 @@ def _identity(stages: list[Stage], data: ConceptData) -> RunIdentity:
     values["prior"] = prior and tensor_digest(*prior.state_dict().values())
     values[DATA] = digest(data.train.identity(), data.val.identity())
     run = RunIdentity(values, recipe)
+    run.ignored.add("feature_names")  # Older checkpoints lack them, and the data are compared.
     if isinstance(data.train.images, Tensor):  # Only files are cropped.
         run.ignored.add("centre_crop")
     return run

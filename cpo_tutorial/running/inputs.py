@@ -19,10 +19,9 @@ from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS
 from cpo_tutorial.data.tables.reader import is_table, load_table
-from cpo_tutorial.models.backbones import GIVEN_FEATURES, POOLED, frozen_network
+from cpo_tutorial.models.backbones import GIVEN_FEATURES, POOLED, frozen_network, try_backbone
 from cpo_tutorial.running.defaults import make_settings, resolved
 from cpo_tutorial.running.settings import LOADER_SETTINGS, Settings
-from cpo_tutorial.storage import version_1
 
 Data = str | Path | pd.DataFrame | ConceptData
 
@@ -49,7 +48,9 @@ def resolve(
             )
         settings = make_settings(data, **given)
         kept = _not_given(kept or {}, settings)
-        loaded = version_1.as_drawn(data, kept)
+        # A stored run keeps the split that it had.
+        was: Any = kept.get("split_by", settings.split_by)
+        loaded = data.redrawn(was) if data.redrawn and was != settings.split_by else data
     else:
         table = data if isinstance(data, pd.DataFrame) else None
         settings = make_settings(**given | {"data": data if table is None else "table"})
@@ -115,6 +116,7 @@ def prepare_inputs(
     if has_features:
         return data
     size = settings.image_size or 0
+    try_backbone(settings.backbone, size, settings.pretrained, settings.cached_output)
     output = None if as_pixels else settings.cached_output
 
     def prepare(split: Split) -> Split:

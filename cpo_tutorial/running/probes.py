@@ -19,6 +19,7 @@ from cpo_tutorial.data.dataset import Split
 from cpo_tutorial.losses import loss_named
 from cpo_tutorial.models import Architecture, build_model
 from cpo_tutorial.models.backbones import frozen_network
+from cpo_tutorial.models.timm_networks import weights_on_disk
 from cpo_tutorial.storage.settings import PROBE, PROBE_TOLERANCE, Values
 from cpo_tutorial.training.loop import Row, Stage
 
@@ -30,7 +31,7 @@ HALF_TOLERANCE = 5e-3
 
 
 def probe(architecture: Architecture, loss: str, train: Split) -> Values:
-    """A part of a run's identity. It is empty if all of the run's code is ours."""
+    """A part of a run's identity. It is empty if all of the run's code is ours or published."""
     owns_backbone = isinstance(architecture.backbone, Own)
     found: list[Tensor] = []
     try:
@@ -46,7 +47,10 @@ def probe(architecture: Architecture, loss: str, train: Split) -> Values:
             f"Your code failed on a probe batch, so this run cannot be reused. {explained(error)}"
         )
         return {PROBE: [random.SystemRandom().random() for _ in range(3)]}
-    return {PROBE: [*map(_summary, found)]} if found else {}
+    numbers = [*map(_summary, found)]
+    if weights := weights_on_disk(architecture.backbone):
+        numbers += [float(byte + 1) for byte in bytes.fromhex(weights)]
+    return {PROBE: numbers} if numbers else {}
 
 
 @seeded(0, "probe")

@@ -135,6 +135,7 @@ class Settings(TableOptions, ModelOptions, Recipe):
             self.backbone,
             data.image_size or 64,
             feature_width=self._feature_width(data),
+            feature_names=data.train.feature_names,
             centre_crop=None if self.whole_image else getattr(data.test.images, "keep", 1.0),
             **{each.name: getattr(self, each.name) for each in fields(ModelOptions)},
         )

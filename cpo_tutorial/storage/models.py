@@ -1,5 +1,6 @@
 """A saved model is a folder with ``model.json`` and ``model.safetensors``. No pickles."""
 
+import json
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from cpo_tutorial import models
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.files import as_json, as_path, read_json, write_files
 from cpo_tutorial._support.own_code import OWN, title_of
+from cpo_tutorial.data.copies import Grid
 from cpo_tutorial.models import Architecture, ConceptModel
 from cpo_tutorial.models.backbones import backbone_name
 from cpo_tutorial.models.base import ModelOptions
@@ -48,6 +50,7 @@ def model_files(model: ConceptModel) -> dict[str, bytes]:
         "split_by": model.split_by,
     }
     seen = {"trained_on": " ".join(sorted(model.trained_on))}
+    seen |= {"grid": json.dumps(asdict(model.grid))} if model.grid else {}
     return {WEIGHTS: save(weights, seen), DESCRIPTION: as_json(description(model) | fitted)}
 
 
@@ -72,6 +75,7 @@ def load_model(
     try:
         for names in ("concept_names", "class_names"):
             stored[names] = tuple(stored[names])
+        stored["feature_names"] = tuple(stored.get("feature_names", ()))
         fitted = stored.pop("calibration", None)
         split_by = stored.pop("split_by", ABSENT["split_by"])
         loaded = models.build_model(Architecture(**stored), pretrained=False)
@@ -79,7 +83,9 @@ def load_model(
         loaded.calibration = fitted and Calibration(**fitted)
         loaded.load_state_dict(load_file(folder / WEIGHTS))
         with safe_open(folder / WEIGHTS, "pt") as file:
-            loaded.trained_on = frozenset((file.metadata() or {}).get("trained_on", "").split())
+            seen = file.metadata() or {}
+        loaded.trained_on = frozenset(seen.get("trained_on", "").split())
+        loaded.grid = Grid(**json.loads(seen["grid"])) if "grid" in seen else None
     except (KeyError, TypeError, OSError, RuntimeError, SafetensorError) as error:
         otherwise = " Or your class has other layers than it had." if model else ""
         raise InputError(

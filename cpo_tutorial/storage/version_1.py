@@ -9,9 +9,10 @@ from pathlib import Path
 
 from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import digest
+from cpo_tutorial._support.own_code import OWN
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.models import MODELS, ConceptModel
-from cpo_tutorial.models.backbones import timm_config
+from cpo_tutorial.models.timm_networks import outline
 from cpo_tutorial.storage.settings import ABSENT, DATA, RunIdentity, Values
 
 # fmt: off
@@ -51,11 +52,6 @@ def finished_settings(stored: Values, model: Values) -> Values:
 def stopped_settings(stored: Values) -> Values:
     """A checkpoint's settings. It does not show whether its image size was given."""
     return stored | {"given": given(stored | {"image_size": None})}
-
-
-def as_drawn(data: ConceptData, stored: Values) -> ConceptData:
-    """Data that are loaded already, with the splits of a stored run. Version 1 drew them by row."""
-    return data.by_row() if data.by_row and stored.get("split_by") == "row" else data
 
 
 def warn_of_other_test_rows(model: ConceptModel, split: Split) -> None:
@@ -102,10 +98,11 @@ def _earlier_names(task: str, run: RunIdentity, data: ConceptData) -> list[str]:
 def _unstated_size(settings: Values, data: ConceptData) -> int:
     if settings["backbone"] == "cnn":
         return data.image_size or 64
-    config = timm_config(settings["backbone"])
-    if settings["finetune"] and not config.fixed_input_size and data.image_size:
+    name = settings["backbone"]
+    config = {} if name.startswith(OWN) else outline(name).pretrained_cfg
+    if settings["finetune"] and not config.get("fixed_input_size") and data.image_size:
         return data.image_size
-    return config.input_size[-1]
+    return config.get("input_size", [224])[-1]
 
 
 def _was_right_at_first(task: str, settings: Values) -> bool:

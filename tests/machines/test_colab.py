@@ -15,7 +15,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from cpo_tutorial import recorded
 from cpo_tutorial.cli import main
 from cpo_tutorial.experiments.experiment_file import read_experiment
-from cpo_tutorial.models.backbones import timm_config
+from cpo_tutorial.models.timm_networks import outline
 from cpo_tutorial.running.defaults import make_settings
 
 ROOT = Path(__file__).parents[2]
@@ -117,7 +117,7 @@ def test_a_gpu_recipe_is_valid_and_has_every_row_of_table_1(path):
     for method in methods - {"Posterior"}:
         settings = make_settings(**recorded.recipe(path.stem, method))
         assert (settings.method, settings.finetune, settings.noise) == (method, True, 0)
-    assert timm_config(settings.backbone).hf_hub_id
+    assert outline(settings.backbone).pretrained_cfg["hf_hub_id"]
 
 
 @pytest.mark.parametrize("path", sorted(recorded.FOR_GPUS.glob("*.toml")), ids=lambda p: p.stem)

@@ -3,12 +3,16 @@
 import ast
 import json
 import re
+import shutil
+import subprocess
+import sys
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
+import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_markdown_cell
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 ABSOLUTE_PATH = re.compile(r"""(?:^|[\s"'(=]|file://)(/[\w.-]+/[\w.-]|[A-Z]:\\+\w)""", re.MULTILINE)
@@ -183,3 +187,12 @@ PROSE = new_markdown_cell(
 def test_each_breach_of_those_is_caught(cells, fault):
     (found,) = [*silent_faults(cells), *exercise_faults(cells)]
     assert fault in found
+
+
+def test_two_workers_keep_a_notebook_in_one_kernel():
+    shutil.copy(Path(__file__).parents[2] / "conftest.py", ".")
+    sources = ["first = 1", "second = first", "third = second", "fourth = third"]
+    nbformat.write(new_notebook(cells=[*map(new_code_cell, sources)]), "steps.ipynb")
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-n", "2", "--nbval", "steps.ipynb"], check=True
+    )

@@ -64,7 +64,7 @@ def assert_same_history(folder):
 @pytest.mark.parametrize("name", sorted(path.name for path in (RELEASES[0] / "models").iterdir()))
 def test_a_model_gives_the_same_answers(name, split_by):
     data = load_table("labels.csv") if name == "cnn" else small_features()
-    data = data.by_row() if split_by == "row" else data
+    data = data.redrawn(split_by)
     answers = predict(load_model(f"models/{name}"), data.test.inputs)._asdict()
     expected = load_file(f"models/{name}/answers.safetensors")
     torch.testing.assert_close(answers, expected, atol=1e-4, rtol=1e-4)
@@ -204,3 +204,12 @@ def test_a_later_format_is_refused_and_kept():
     with pytest.raises(InputError, match="format version 99"):
         run("labels.csv", out="stopped/table", **ON_TABLE)
     assert path.read_bytes() == before
+
+
+@only(RELEASES[2:])
+def test_a_run_on_features_keeps_the_split_that_was_drawn_from_their_bytes():
+    with pytest.warns(UserWarning) as said:
+        stored = run(small_features(), out="finished/features", **ON_FEATURES)
+    assert "split_by='content'" in str(said[0].message)
+    written = pd.read_csv("finished/features/splits.csv").query("split == 'test'")["image"]
+    assert [*stored.data.test.ids] == [*written] != [*small_features().test.ids]

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from folders import make_cub
 
-from cpo_tutorial import sweep
+from cpo_tutorial import bce_loss, benchmark, sweep
 from cpo_tutorial._support.errors import Notice
 
 STUDY = """
@@ -79,3 +79,12 @@ def test_dask_finishes_a_sweep_when_a_worker_is_killed(study):
     assert 3 <= len(saved_by_then) < len(list(Path("out/runs").glob("*.json")))
     assert (table["error"] == "").all()
     pd.testing.assert_frame_equal(table, alone)
+
+
+def test_a_spawned_pool_runs_a_loss_that_no_worker_could_import():
+    cell = {"__name__": "__main__", "bce_loss": bce_loss}
+    exec("def doubled(logits, labels): return 2 * bce_loss(logits, labels)", cell)
+    entry = {"Mine": {"loss": cell["doubled"], "concept_weight": 3}}
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        board = benchmark(entry, "board", tracks="cub_clean", seeds=1, executor=pool)
+    assert board.query("method == 'Mine'")["task_accuracy"].item() > 0.8

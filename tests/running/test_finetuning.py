@@ -38,14 +38,14 @@ def birds():
 @pytest.fixture(autouse=True)
 def one_set_of_weights(monkeypatch, random_resnets):
     """As published weights are, whenever they are fetched."""
-    create = backbones._create
+    create = backbones.create
 
     def published(*arguments, **options):
         with torch.random.fork_rng():
             torch.manual_seed(0)
             return create(*arguments, **options)
 
-    monkeypatch.setattr(backbones, "_create", published)
+    monkeypatch.setattr(backbones, "create", published)
 
 
 @pytest.mark.parametrize("model", MODELS)

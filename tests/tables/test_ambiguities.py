@@ -14,7 +14,7 @@ from cpo_tutorial import InputError, compare_losses, from_arrays, predict_table,
 from cpo_tutorial._support.errors import Notice
 from cpo_tutorial._support.files import claimed
 from cpo_tutorial.cli import main
-from cpo_tutorial.data.arrays import read_features
+from cpo_tutorial.data.feature_files import read_features
 from cpo_tutorial.data.tables.cells import LIMITS, PLACES
 from cpo_tutorial.data.tables.reader import read_table
 from cpo_tutorial.recorded.checkpoints import toy_models
@@ -103,7 +103,7 @@ def test_the_cause_is_named(table):
     with pytest.raises(InputError, match="separated by spaces"):
         read_table("spaces.txt")
     np.savez("named.npz", features=np.eye(12), image=table["image"].to_numpy(object))
-    with pytest.raises(InputError, match=r"Python objects.*image=list\(names\)"):
+    with pytest.raises(InputError, match=r"Python objects.*str\(name\) for name"):
         read_features("named.npz")
 
 

@@ -232,7 +232,7 @@ def test_arrays_keep_what_is_unknown(concepts):
     [np.array(["a", np.nan, "a"]), ["a", " ", "a"], np.ma.array([1, 2, 1], mask=[0, 1, 0])],
 )
 def test_arrays_take_no_gap_for_a_class(classes):
-    with pytest.raises(InputError, match="Row 1 has no class"):
+    with pytest.raises(InputError, match=r"Row 1.*there is no class"):
         from_arrays(np.ones((3, 1)), np.ones((3, 1)), classes)
 
 

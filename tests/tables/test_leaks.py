@@ -13,13 +13,15 @@ from hypothesis import strategies as st
 from cpo_tutorial import InputError, from_arrays, load_table
 from cpo_tutorial._support.errors import Notice
 
+PICTURES = np.random.default_rng(0).normal(size=(1000, 6))
 
-def drawn(images, classes, groups=None):
+
+def drawn(images, classes, groups=None, names=None):
     """Each row's split. An image is a number, and rows with the same number are copies."""
-    features = np.array(images)[:, None] + np.array([0.5, 0.25])
-    data = from_arrays(features, features > 9, classes, groups=groups, report=False)
+    features = pd.DataFrame(PICTURES[images], index=range(len(images)) if names is None else names)
+    data = from_arrays(features, features > 0, classes, groups=groups, report=False)
     splits = pd.Series({row: name for name, split in data.splits.items() for row in split.ids})
-    return splits.sort_index().to_numpy()
+    return splits[features.index].to_numpy()
 
 
 @given(st.integers(0, 10**6), st.integers(2, 6), st.booleans())
@@ -32,7 +34,7 @@ def test_copies_and_groups_stay_together_in_any_order(seed, kinds, grouped):
         assert pd.Series(splits).groupby(together).nunique().max() == 1
     assert {*classes[splits == "train"]} == {*classes} and len({*splits}) == 3
     order = rng.permutation(120)
-    again = drawn(images[order], classes[order], groups[order] if grouped else None)
+    again = drawn(images[order], classes[order], groups[order] if grouped else None, order)
     assert (again == splits[order]).all()
 
 
@@ -42,7 +44,7 @@ def test_the_shares_hold_and_deleting_rows_hardly_moves_the_rest(kinds):
     splits = drawn(images, classes)
     shares = pd.Series(splits).value_counts(normalize=True)[["train", "val", "test"]]
     assert shares.tolist() == pytest.approx([0.7, 0.1, 0.2], abs=0.025)
-    later, before = drawn(images[20:], classes[20:]), splits[20:]
+    later, before = drawn(images[20:], classes[20:], names=images[20:]), splits[20:]
     assert (
         later != before
     ).sum() <= 2 * 20  # At most a row at each border, for each row that went.

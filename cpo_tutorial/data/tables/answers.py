@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial.data.answers import Answers, hardened
-from cpo_tutorial.data.arrays import NO_VALUE
 from cpo_tutorial.data.tables.cells import PLACES, Cells, Values, check_limit
-from cpo_tutorial.data.tables.concepts import ConceptColumn, read_columns
+from cpo_tutorial.data.tables.concepts import NO_VALUE, ConceptColumn, read_columns
 from cpo_tutorial.data.tables.options import TableOptions
 from cpo_tutorial.data.tables.text import key, whole
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -10,11 +9,11 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
-from cpo_tutorial.data.arrays import NO_VALUE
 from cpo_tutorial.data.tables.cells import PLACES, Values, check_limit
 from cpo_tutorial.data.tables.options import MEANINGS, TableOptions
 from cpo_tutorial.data.tables.text import key, tidy, whole
 
+NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 UNKNOWN = {*NO_VALUE, "unknown"}
 YES_NO = {"yes": 1, "no": 0, "true": 1, "false": 0, "y": 1, "n": 0, "t": 1, "f": 0}
 TICKS = {"x", "✓", "✔", "✔\ufe0f", "√", "☑", "✅"}
@@ -137,8 +136,13 @@ def _count_minus_ones(texts: list[Values], how: TableOptions, long: bool) -> int
     return len(minus)
 
 
-def several_answers(values: Collection[str]) -> str | None:
+def several_answers(column: Values) -> str | None:
     """A value that is a list, that lists another of the values, or that joins some of them."""
+    values = dict.fromkeys(value for value in column.counts if value not in UNKNOWN)
+    on_one_line = {value for text, value in column.keys.items() if len(text.splitlines()) < 2}
+    for text, value in column.keys.items():
+        if value not in on_one_line and any(key(line) in values for line in text.splitlines()):
+            return value
     for value in values:
         listed, joined = (
             [part.strip() in values for part in re.split(marks, value)]
@@ -196,7 +200,7 @@ def _check_words(text: Values, numbers: Numbers, how: TableOptions) -> None:
         refuse(outside[0], "is no probability.", "Write one from 0 to 1, or leave it blank.")
     if words == 1 and odd[0] in TICKS:
         refuse(odd[0], "is a tick, and a blank means unknown.", "Add --blank-means no.")
-    several = several_answers(numbers) or next((v for v in numbers if "|" in v), None)
+    several = several_answers(text) or next((v for v in numbers if "|" in v), None)
     if NOT_A_CONCEPT.fullmatch(key(name)) or (not several and (many or rows == words)):
         refuse(odd[0], "is in a column that looks like ids or free text.")
     if several:

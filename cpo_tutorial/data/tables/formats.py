@@ -10,11 +10,13 @@ import pandas as pd
 from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.data.splitting import SPLIT_WORDS
 from cpo_tutorial.data.tables.cells import Cells, Row, check_limit, find_table
+from cpo_tutorial.data.tables.frames import FRAME_READERS, UNREAD, read_frame
 from cpo_tutorial.data.tables.options import TableOptions
 from cpo_tutorial.data.tables.text import as_text, key
 from cpo_tutorial.data.tables.workbooks import read_workbook
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls")
+SPREADSHEETS = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls")
+SUFFIXES = (*SPREADSHEETS, *FRAME_READERS, *UNREAD)
 XLSX_START, OLD_EXCEL_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 BYTE_ORDER_MARKS = {b"\xef\xbb": "utf-8-sig", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 
@@ -30,6 +32,8 @@ def read_cells(source: Path | pd.DataFrame, needed: Sequence[str], options: Tabl
             start = file.read(4)
     except OSError as error:
         raise InputError(f"Cannot read it: {error.strerror}. Check the path.") from error
+    if source.suffix.lower() in (*FRAME_READERS, *UNREAD):
+        return read_cells(read_frame(source), needed, options)
     if start == XLSX_START:
         return read_workbook(source.read_bytes(), needed, options.sheet)
     if start == OLD_EXCEL_START:
@@ -57,6 +61,7 @@ def _read_folder(folder: Path, needed: Sequence[str], options: TableOptions) -> 
         for split in {SPLIT_WORDS.get(word) for word in re.split("[^a-z]", path.stem.lower())}
         if split
     ]
+    found = [each for each in found if each[1].suffix.lower() in SPREADSHEETS] or found
     files = dict(found)
     if "train" not in files or not len(files) == len(found) == len({*files.values()}):
         raise InputError(

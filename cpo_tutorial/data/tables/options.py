@@ -20,7 +20,9 @@ class TableOptions(Checked):
     rater_column: str | None = _option(None, "who answered (default: rater)")
     certainty_column: str | None = _option(None, "how sure (default: certainty)")
     group_column: str | None = _option(None, "such as a patient, whose images stay in one split")
-    split_by: Literal["content", "row"] = setting("content", "how to draw a split", compare=False)
+    split_by: Literal["content", "name", "row"] | None = _option(
+        None, "how to draw a split (default: content for images, and name for features)"
+    )
     ignore_columns: Names = setting((), "columns that are not concepts", compare=False)
     sheet: str | None = _option(None, "if a workbook has several tables")
     split_names: Names = setting((), "for train, val and test, such as 0 1 2", compare=False)
@@ -29,7 +31,7 @@ class TableOptions(Checked):
     zero_means: Literal["no", "unknown"] = setting("no", "what 0 says", compare=False)
     soft_labels: bool = _option(False, "keep probabilities, and raters' shares of yes")
     encoding: str | None = _option(None, "of a text file, such as gbk")
-    features: str | None = _option(None, "a .npy or .npz file to use in place of the images")
+    features: str | None = _option(None, "a file of numbers to use in place of the images")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,8 +11,8 @@ import torch
 
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.files import as_path
-from cpo_tutorial.data.arrays import read_features
-from cpo_tutorial.data.dataset import ConceptData, Split, group_of
+from cpo_tutorial.data.dataset import ConceptData, Inputs, Split, group_of
+from cpo_tutorial.data.feature_files import read_features
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.splitting import divided
@@ -55,7 +55,7 @@ class LabelTable:
     def drawn(self) -> list[str]:
         return [name for name in ("val", "test") if name not in (self.splits or ())]
 
-    def divided(self, split_by: str = "content", **facts: Any) -> ConceptData:
+    def divided(self, split_by: str | None = None, **facts: Any) -> ConceptData:
         ids = self.loose_ids
         if ids and split_by != "row":
             if self.drawn:
@@ -103,8 +103,8 @@ def load_table(
     """Read a table as a data set to train on. Every column with no other role holds concepts.
 
     Args:
-        source: A CSV, TSV or xlsx file, or a data frame, with a row for each image or for each
-            answer. Or a folder with such a file for each split.
+        source: A file, such as CSV, xlsx or Parquet, or a data frame, with a row for each image
+            or for each answer. Or a folder with such a file for each split.
         root: The folder that image paths start from. The default is the table's own, or for
             a data frame the current one.
         report: Whether to print what was understood.
@@ -149,6 +149,8 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
     first = np.unique(images, return_index=True)[1]  # Each image's first row.
     roles, others = find_roles(cells, how, repeats=len(first) < len(images))
     classes, class_names = read_classes(cells, roles["class"])
+    if len(class_names) < 2:
+        raise cells.fault(0, roles["class"], "every row has this class. A model needs two or more.")
     splits = read_splits(cells, roles["split"], how.split_names) if "split" in roles else None
     if splits is None and how.split_by != "row":
         splits = splits_in_paths(cells, image_column)
@@ -165,10 +167,13 @@ def _understand(name: str, cells: Cells, folder: Path, how: TableOptions) -> Lab
         cells = cells.take(first, {name: name for name in kept})
 
     files = ImageFiles(tuple(paths[row] for row in first if paths))
-    inputs = read_features(how.features, cells.columns[image_column])[0] if how.features else files
     labels = torch.cat([column.labels for column in columns], 1)
     rows: dict[str, Any] = {"ids": np.array(cells.columns[image_column], dtype=object)}
     rows |= {"answers": answers, "groups": groups and np.array(groups, dtype=str)}
+    inputs: Inputs = files
+    if how.features:
+        stored = read_features(how.features, cells.columns[image_column], None, how.image_column)
+        inputs, rows["feature_names"] = stored.values, stored.columns
     everything = Split(inputs, labels, classes, soft_labels=how.soft_labels, **rows)
     names = tuple(concept for column in columns for concept in column.concept_names), class_names
     found = files if paths else None

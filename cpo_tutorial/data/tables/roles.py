@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -135,15 +136,15 @@ def read_classes(cells: Cells, name: str) -> tuple[Tensor, tuple[str, ...]]:
         if value in UNKNOWN or SHEET_ERROR.fullmatch(value) or (value == "-1" and unlabelled):
             problem = f"there is no class, if {spellings[value]!r} means what it usually does."
             raise column.fault(value, f"{problem} Delete the row or, if it is one, rename it.")
-    if several := several_answers(column.counts):
+    if several := several_answers(column):
         remedy = "Keep one or, if it is one, name it without the separator."
         raise column.fault(several, f"{spellings[several]!r} is several classes. {remedy}")
-    if len(spellings) < 2:
-        raise cells.fault(0, name, "every row has this class. A model needs two or more.")
     check_letter_case(column)
     spelt = {tidy(whole(text)) for text in written - thousands}
     if merged := sorted(spelt - {*spellings.values()}):
         example = f"{merged[0]!r} is read as {spellings[key(merged[0])]!r}"
         notice(f"Classes that differ in letter case alone are merged: {example}.")
     order = sorted(spellings, key=lambda v: (not v.isdecimal(), len(v) * v.isdecimal(), v))
-    return torch.tensor(column.places(order)), tuple(spellings[value] for value in order)
+    return torch.from_numpy(np.array(column.places(order))), tuple(
+        spellings[value] for value in order
+    )

@@ -101,8 +101,8 @@ def offer_a_tiny_cub():
     name = data_root(None) / cub.ARCHIVE.file_name
     size = Path(make_archive(name, "gztar", "tiny")).rename(name).stat().st_size
     cub.ARCHIVE = replace(cub.ARCHIVE, url="", size=size, sha256=None)
-    create = backbones._create
-    backbones._create = lambda name, pretrained, *args, **kwargs: create(
+    create = backbones.create
+    backbones.create = lambda name, pretrained, *args, **kwargs: create(
         name, False, *args, **kwargs
     )
 
