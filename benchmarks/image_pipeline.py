@@ -16,7 +16,6 @@ from torchvision.transforms import v2
 from cpo_tutorial import ConceptData, Recipe, Split
 from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial.data import crops, load_cub
-from cpo_tutorial.data.augmentation import Augmentation
 from cpo_tutorial.data.features import BATCH, cached_features
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.pixels import cached_pixels
@@ -90,7 +89,7 @@ def as_split(files: ImageFiles, size: int) -> Split:
 
 def epoch(split: Split, device: torch.device, size: int) -> None:
     random = {"batches": torch.Generator(), "augmentation": torch.Generator()}
-    for _ in split.batches(BATCH_SIZE, device, random, Augmentation(size)):
+    for _ in split.batches(BATCH_SIZE, device, random, size):
         pass
 
 

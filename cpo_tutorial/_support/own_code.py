@@ -8,11 +8,11 @@ import dis
 import hashlib
 import inspect
 import json
+import pickle
 from functools import partial
 from types import CodeType
 from typing import Any
 
-import cloudpickle
 from torch import nn
 
 from cpo_tutorial._support.errors import InputError
@@ -37,10 +37,12 @@ class Own(str):
 
     def __getstate__(self) -> bytes:
         """For a pool's workers, which cannot import what a notebook defines."""
+        import cloudpickle
+
         return cloudpickle.dumps(self.code)
 
     def __setstate__(self, code: bytes) -> None:
-        self.code = cloudpickle.loads(code)
+        self.code = pickle.loads(code)
 
     def __deepcopy__(self, _: Any) -> "Own":
         return self

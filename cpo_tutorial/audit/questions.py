@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, notice
+from cpo_tutorial._support.text import key
 from cpo_tutorial.audit.findings import SUSPECT, Audit
 from cpo_tutorial.audit.review import Review, SetAside
 from cpo_tutorial.data.tables.cells import Cells
@@ -19,7 +20,6 @@ from cpo_tutorial.data.tables.formats import read_cells
 from cpo_tutorial.data.tables.options import TableOptions
 from cpo_tutorial.data.tables.paths import find_images
 from cpo_tutorial.data.tables.reader import LabelTable, column_named
-from cpo_tutorial.data.tables.text import key
 
 REVIEW_COLUMNS = ("image", "concept", "truth")
 SHOWN = 200

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_labels, check_name
+from cpo_tutorial._support.text import as_text
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.matrices import as_features, as_matrix, column_names, is_numbered
@@ -17,7 +18,6 @@ from cpo_tutorial.data.tables.cells import Cells
 from cpo_tutorial.data.tables.options import TableOptions
 from cpo_tutorial.data.tables.roles import read_classes
 from cpo_tutorial.data.tables.splits import read_groups
-from cpo_tutorial.data.tables.text import as_text
 
 
 def from_arrays(

@@ -4,7 +4,6 @@ A *box* is ``(left, top, width, height)``, in shares of the image's width and he
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -86,20 +85,16 @@ def block(images: Tensor, boxes: Tensor) -> Tensor:
     return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], GREY)
 
 
-class Augmentation(NamedTuple):
-    """What is done to each training image: a random resized crop to ``size``, and ``jitter``."""
-
-    size: int
-    gentle: bool = False
-    rotation: float = 0.0
-
-    def apply(self, images: Strip, generator: torch.Generator) -> Tensor:
-        _, height, width = images.places.T
-        least = GENTLE_AREA if self.gentle else USUAL_AREA
-        boxes = random_crop_boxes(
-            len(height), generator=generator, min_area=least, image_aspect=width / height
-        )
-        return jitter(resized_crops(images, boxes, self.size), generator, self.rotation)
+def random_crops(
+    images: Strip, size: int, generator: torch.Generator, gentle: bool = False
+) -> Tensor:
+    """A random resized crop of each image, as uint8 ``(batch, 3, size, size)``."""
+    _, height, width = images.places.T
+    least = GENTLE_AREA if gentle else USUAL_AREA
+    boxes = random_crop_boxes(
+        len(height), generator=generator, min_area=least, image_aspect=width / height
+    )
+    return resized_crops(images, boxes, size)
 
 
 def jitter(images: Tensor, generator: torch.Generator, rotation: float = 0.0) -> Tensor:

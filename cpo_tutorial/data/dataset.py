@@ -14,7 +14,7 @@ from cpo_tutorial._support.devices import has_room, send
 from cpo_tutorial._support.errors import InputError, check_labels, check_name
 from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial.data.answers import Answers, hardened
-from cpo_tutorial.data.augmentation import Augmentation
+from cpo_tutorial.data.augmentation import jitter, random_crops
 from cpo_tutorial.data.copies import row_hashes
 from cpo_tutorial.data.crops import Strip
 from cpo_tutorial.data.images import ImageFiles
@@ -156,17 +156,19 @@ class Split:
         size: int,
         device: torch.device,
         random: dict[str, torch.Generator],
-        augmentation: Augmentation | None = None,
+        crop_to: int | None = None,
+        gentle: bool = False,
+        rotation: float = 0.0,
     ) -> Iterator[Batch]:
-        """One epoch. Nothing here waits for a GPU."""
+        """One epoch. With ``crop_to`` the images are augmented. Nothing here waits for a GPU."""
         order = torch.randperm(len(self), generator=random["batches"])
         parts = (order, self.concepts.index_select(0, order), self.classes[order])
         # Batches of nearly equal size: a last batch of one would break batch normalisation.
         count = math.ceil(len(self) / size)
         for rows, labels, classes in zip(*(p.tensor_split(count) for p in parts), strict=True):
-            if augmentation:
-                images = self._to_crop(rows, device, augmentation.gentle)
-                inputs = augmentation.apply(images, random["augmentation"])
+            if crop_to:
+                images, lots = self._to_crop(rows, device, gentle), random["augmentation"]
+                inputs = jitter(random_crops(images, crop_to, lots, gentle), lots, rotation)
             else:
                 inputs = self._inputs(rows, device)
             yield Batch(inputs, send(labels, device), send(classes, device))

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import issparse
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_name, notice
-from cpo_tutorial.data.tables.text import key
+from cpo_tutorial._support.text import key
 
 #: A sparse matrix is made dense, which at this size takes 4 GB.
 MOST_SPARSE_CELLS = 1_000_000_000
@@ -113,7 +112,9 @@ def places_of(names: Sequence[str], among: Sequence[str]) -> list[int]:
 
 def as_matrix(name: str, values: Any, dimensions: tuple[int, ...]) -> Tensor:
     """As float32, with NaN for what is missing or masked."""
-    if issparse(values) or (isinstance(values, Tensor) and values.layout != torch.strided):
+    if hasattr(type(values), "toarray") or (
+        isinstance(values, Tensor) and values.layout != torch.strided
+    ):
         values = _dense(name, values)
     if isinstance(values, pd.DataFrame):
         _check_columns(name, values)

@@ -17,7 +17,7 @@ from cpo_tutorial._support.files import (
     check_version,
     write_files,
 )
-from cpo_tutorial.data.tables.text import inert_table, plain
+from cpo_tutorial._support.text import inert_table, plain
 from cpo_tutorial.running.settings import as_cells, method_of
 from cpo_tutorial.storage.runs import METRICS, stored_run
 from cpo_tutorial.storage.settings import PROBE

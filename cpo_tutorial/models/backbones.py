@@ -157,7 +157,9 @@ class OwnBackbone(Backbone):
 
     def check_channels(self) -> None:
         """A square image gives a square map, so the side that is repeated is not the width."""
-        _, first, second, third = shape = self.get_buffer("probe").shape
+        if len(shape := self.get_buffer("probe").shape) != 4:
+            return
+        _, first, second, third = shape
         says_so = "NHWC" in str(getattr(self.network, "output_fmt", ""))
         if third > 1 and (first == second != third or says_so):
             raise InputError(

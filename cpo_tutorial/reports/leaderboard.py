@@ -11,7 +11,7 @@ import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
 from cpo_tutorial._support.files import FORMAT_VERSION, write_files
-from cpo_tutorial.data.tables.text import inert_table
+from cpo_tutorial._support.text import inert_table
 from cpo_tutorial.reports.pages import render
 from cpo_tutorial.views.board import HEADS, NOTE, TRACKS, noise_figure, standings, tables
 

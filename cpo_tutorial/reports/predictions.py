@@ -7,7 +7,7 @@ import pandas as pd
 from PIL import Image
 
 from cpo_tutorial._support.files import csv_parts, write_files
-from cpo_tutorial.data.tables.text import inert, inert_table
+from cpo_tutorial._support.text import inert, inert_table
 from cpo_tutorial.reports.pages import render, thumbnail
 
 PAGE, TABLE = "predictions.html", "predictions.csv"

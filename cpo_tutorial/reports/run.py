@@ -19,10 +19,10 @@ from cpo_tutorial.metrics import calibration_error, reliability
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.reports.changes import changes_in_words
 from cpo_tutorial.reports.intervals import Score, aucs, share
-from cpo_tutorial.reports.leaks import seen_in_training
 from cpo_tutorial.reports.pages import render
 from cpo_tutorial.reports.verdict import LEARNED, Verdict
 from cpo_tutorial.running.calibration import Calibration
+from cpo_tutorial.running.leaks import seen_in_training
 
 #: Fewer test images than this say too little of a probability, or of what corrections do.
 ENOUGH = 10

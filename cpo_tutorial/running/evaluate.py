@@ -10,8 +10,8 @@ from cpo_tutorial.data.dataset import ConceptData, Split, group_numbers
 from cpo_tutorial.evaluation import corrected_in_turn, scores
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.models.backbones import GIVEN_FEATURES
-from cpo_tutorial.reports.leaks import seen_in_training
 from cpo_tutorial.running.alignment import split_for
+from cpo_tutorial.running.leaks import seen_in_training
 from cpo_tutorial.storage import version_1
 from cpo_tutorial.storage.models import as_model
 

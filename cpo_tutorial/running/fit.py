@@ -14,10 +14,10 @@ from cpo_tutorial._support.progress import progress_bar
 from cpo_tutorial._support.randomness import seeded
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.models import ConceptModel
-from cpo_tutorial.reports.leaks import remember
 from cpo_tutorial.running.alignment import data_for
 from cpo_tutorial.running.calibration import calibration_of
 from cpo_tutorial.running.class_head import refit_class_head
+from cpo_tutorial.running.leaks import remember
 from cpo_tutorial.running.probes import check_repeats, probe
 from cpo_tutorial.running.sharpness import SharpnessAwareStage
 from cpo_tutorial.storage.checkpoints import Checkpoint

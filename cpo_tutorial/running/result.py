@@ -13,8 +13,8 @@ from cpo_tutorial._support.devices import best_device, on_device
 from cpo_tutorial._support.errors import InputError, notice
 from cpo_tutorial._support.files import as_json, claimed, write_files
 from cpo_tutorial._support.own_code import Own
+from cpo_tutorial._support.text import inert_table
 from cpo_tutorial.data.dataset import ConceptData, Split
-from cpo_tutorial.data.tables.text import inert_table
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.reports.changes import changes_by_class
 from cpo_tutorial.reports.run import Report

@@ -10,7 +10,6 @@ from torch import Tensor
 from cpo_tutorial._support.devices import autocast
 from cpo_tutorial._support.errors import TrainingError
 from cpo_tutorial._support.randomness import stream
-from cpo_tutorial.data.augmentation import Augmentation
 from cpo_tutorial.data.dataset import Batch, ConceptData, Split
 from cpo_tutorial.training.objective import Objective
 from cpo_tutorial.training.optimiser import Optimiser
@@ -51,11 +50,10 @@ class Stage:
             self.model.load_state_dict(self.kept_weights)
 
     def batches(self, split: Split) -> Iterator[Batch]:
-        recipe, size = self.recipe, self.model.architecture.image_size
-        change = (
-            Augmentation(size, recipe.gentle_crops, recipe.rotation) if recipe.augment else None
-        )
-        return split.batches(recipe.batch_size, self.optimiser.device, self.random, change)
+        recipe, device = self.recipe, self.optimiser.device
+        crop_to = self.model.architecture.image_size if recipe.augment else None
+        crops = crop_to, recipe.gentle_crops, recipe.rotation
+        return split.batches(recipe.batch_size, device, self.random, *crops)
 
     def train_on(self, epoch: Iterable[Batch]) -> float:
         """The mean loss. Reading it is the only time in an epoch that the host waits for a GPU."""

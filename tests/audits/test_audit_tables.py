@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from cpo_tutorial import InputError, load_table
-from cpo_tutorial._support.devices import cpu_has_bfloat16
+from cpo_tutorial._support.devices import is_cpu_with_bfloat16
 from cpo_tutorial.audit import audit_table, repair, tables
 from cpo_tutorial.cli import main
 from cpo_tutorial.data.sets.cub import read_answers, read_index
@@ -208,7 +208,10 @@ def test_200_reviews_mend_and_calibrate_cubs_real_answers(real_data):
     labels = pd.DataFrame(read_answers(file, index.index.to_numpy())[0].numpy(), index["path"])
     truth = np.loadtxt(checks / "class_concepts_200x112.txt")[index["class"]]
     frame = labels.assign(**{"class": index["class"].to_numpy()}).rename_axis("image").reset_index()
-    options = {"root": folder / "images", "precision": "bfloat16" if cpu_has_bfloat16() else "auto"}
+    options = {
+        "root": folder / "images",
+        "precision": "bfloat16" if is_cpu_with_bfloat16(torch.device("cpu")) else "auto",
+    }
     assert not audit_table(frame, "out", **options).settled
     review = pd.read_csv("out/review.csv")
     review["truth"] = truth[labels.index.get_indexer(review["image"]), review["concept"]]
@@ -322,7 +325,7 @@ def test_a_blank_that_means_none_is_a_value_like_the_others():
 @pytest.mark.parametrize("tied_by", ["group", "copies"])
 def test_a_patients_images_do_not_vouch_for_each_other(tied_by):
     lots, patient = np.random.default_rng(0), np.arange(400) // 5
-    blur = 0.01 * lots.normal(size=(400, 30)) * (tied_by == "group")
+    blur = 0.2 * lots.normal(size=(400, 30)) * (tied_by == "group")
     np.save("features.npy", lots.normal(size=(80, 30))[patient] + blur)
     coins = lots.integers(2, size=(80, 6))[patient]
     frame = pd.DataFrame(coins, columns=[*"abcdef"]).assign(image=range(400))

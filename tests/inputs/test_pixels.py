@@ -12,8 +12,8 @@ from PIL import Image
 from torchvision.transforms.v2 import functional
 
 from cpo_tutorial import InputError, Split, run
-from cpo_tutorial.data.augmentation import Augmentation, jitter, random_crop_boxes
-from cpo_tutorial.data.crops import Strip, all_at_once, one_by_one, resized_crops
+from cpo_tutorial.data.augmentation import jitter, random_crops
+from cpo_tutorial.data.crops import Strip, all_at_once, one_by_one
 from cpo_tutorial.data.images import ImageFiles, save_images
 from cpo_tutorial.data.pixels import cached_pixels
 
@@ -77,11 +77,6 @@ def test_the_cache_is_mapped_only_while_a_batch_is_read(files):
     assert len(held) and mapped()
 
 
-def random_crops(images, size, generator):
-    boxes = random_crop_boxes(len(images), generator=generator, image_aspect=2.0)
-    return resized_crops(Strip.of(images), boxes, size)
-
-
 @given(st.integers(0, 10**6), st.integers(2, 50))
 def test_a_gpus_crops_are_those_of_a_cpu_for_images_of_any_shape(number, size):
     lots = seed(number)
@@ -100,9 +95,7 @@ def test_a_gpus_crops_are_those_of_a_cpu_for_images_of_any_shape(number, size):
 def test_a_gentle_crop_keeps_most_of_the_image():
     halves = torch.zeros(300, 3, 40, 40, dtype=torch.uint8)
     halves[..., :20] = 200
-    usual, gentle = (
-        Augmentation(16, each).apply(Strip.of(halves), seed()) for each in (False, True)
-    )
+    usual, gentle = (random_crops(Strip.of(halves), 16, seed(), each) for each in (False, True))
     shows_both = [
         (each.amin((1, 2, 3)) < 50) & (each.amax((1, 2, 3)) > 150) for each in (usual, gentle)
     ]
@@ -111,13 +104,13 @@ def test_a_gentle_crop_keeps_most_of_the_image():
 
 def test_crops_are_fresh_for_each_image_and_reach_the_ends_of_a_wide_one():
     ramp = torch.arange(200, dtype=torch.uint8).expand(3, 100, 200)
-    generator = seed()
-    crops = random_crops([ramp] * 200, 16, generator)
+    ramps, generator = Strip.of([ramp] * 200), seed()
+    crops = random_crops(ramps, 16, generator)
     assert crops.dtype == torch.uint8 and crops.shape == (200, 3, 16, 16)
     assert crops.min() < 10 and crops.max() > 190
     assert len(crops.unique(dim=0)) > 190
-    assert not torch.equal(crops, random_crops([ramp] * 200, 16, generator))
-    assert torch.equal(crops, random_crops([ramp] * 200, 16, seed()))
+    assert not torch.equal(crops, random_crops(ramps, 16, generator))
+    assert torch.equal(crops, random_crops(ramps, 16, seed()))
 
 
 def test_jitter_matches_torchvision_image_by_image(few_birds):

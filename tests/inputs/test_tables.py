@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cpo_tutorial import InputError, from_arrays, load_table, run
+from cpo_tutorial._support.text import inert, plain
 from cpo_tutorial.data import images
 from cpo_tutorial.data.tables.cells import LIMITS
 from cpo_tutorial.data.tables.reader import read_table
-from cpo_tutorial.data.tables.text import inert, plain
 
 NAN = torch.nan
 CLEAN = [
@@ -308,8 +308,8 @@ def test_arrays_train(features):
         ({"features": [[0.0], [NAN], [1]]}, "row 1, column 0 is not finite"),
         ({"concepts": [["red"]] * 3}, "must be numbers"),
         ({"concepts": [[1], [2], [0]]}, "0, 1 or NaN"),
-        ({"classes": ["a", None, "b"]}, "Row 1 has no class"),
-        ({"classes": ["a", "b"]}, "3 inputs need"),
+        ({"classes": ["a", None, "b"]}, "Row 1.*there is no class"),
+        ({"classes": ["a", "b"]}, "3 rows need"),
         ({"splits": ["train", "val", "test"]}, "Row 2: the class 'b' is in no training row"),
     ],
 )

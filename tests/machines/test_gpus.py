@@ -25,7 +25,6 @@ from cpo_tutorial._support.errors import Notice
 from cpo_tutorial._support.randomness import stream
 from cpo_tutorial.audit import repair
 from cpo_tutorial.cli import main
-from cpo_tutorial.data.augmentation import Augmentation
 from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.pixels import cached_pixels
 from cpo_tutorial.experiments.measures.gradients import gradients_under_noise
@@ -123,19 +122,19 @@ def test_fine_tuning_from_the_frozen_model(few_birds, random_resnets, gpu, last_
 
 
 @on_cuda
-@pytest.mark.parametrize("augmentation", [None, Augmentation(24), Augmentation(24, gentle=True)])
-def test_images_give_the_same_batches_from_the_gpu_as_from_the_host(gpu, monkeypatch, augmentation):
+@pytest.mark.parametrize("crops", [(None, False), (24, False), (24, True)])
+def test_images_give_the_same_batches_from_the_gpu_as_from_the_host(gpu, monkeypatch, crops):
     paths = [Path(f"{number}.png") for number in range(6)]
     for number, path in enumerate(paths):
         Image.effect_mandelbrot((30 + 9 * number, 50), (-2, -1, 1, 1), 20).save(path)
-    whole = bool(augmentation and not augmentation.gentle)
+    whole = crops == (24, False)
     images = cached_pixels(ImageFiles(tuple(paths), 32), progress=False, whole=whole)
     split, device = Split(images, torch.ones(6, 1), torch.arange(6)), torch.device(gpu)
     split = split.take(torch.tensor([4, 1, 2, 5]))
 
     def epoch(split, device):
         random = {name: stream(0, name) for name in ("batches", "augmentation")}
-        return torch.cat([batch.inputs for batch in split.batches(2, device, random, augmentation)])
+        return torch.cat([batch.inputs for batch in split.batches(2, device, random, *crops)])
 
     expected, kept = epoch(split, torch.device("cpu")).int(), split.on(device)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))

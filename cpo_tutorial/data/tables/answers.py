@@ -7,11 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.text import key, whole
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.tables.cells import PLACES, Cells, Values, check_limit
 from cpo_tutorial.data.tables.concepts import NO_VALUE, ConceptColumn, read_columns
 from cpo_tutorial.data.tables.options import TableOptions
-from cpo_tutorial.data.tables.text import key, whole
 
 CERTAINTY_LEVELS = 10
 

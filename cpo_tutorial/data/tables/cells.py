@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from cpo_tutorial._support.errors import InputError
-from cpo_tutorial.data.tables.text import key, plain, tidy
+from cpo_tutorial._support.text import key, plain, tidy
 
 HEADER_WITHIN = 50
 PLACES = "places for answers (images × concepts × the most answers to one)"

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.text import key, tidy, whole
 from cpo_tutorial.data.tables.cells import PLACES, Values, check_limit
 from cpo_tutorial.data.tables.options import MEANINGS, TableOptions
-from cpo_tutorial.data.tables.text import key, tidy, whole
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 UNKNOWN = {*NO_VALUE, "unknown"}

@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.text import as_text, key
 from cpo_tutorial.data.splitting import SPLIT_WORDS
 from cpo_tutorial.data.tables.cells import Cells, Row, check_limit, find_table
 from cpo_tutorial.data.tables.frames import FRAME_READERS, UNREAD, read_frame
 from cpo_tutorial.data.tables.options import TableOptions
-from cpo_tutorial.data.tables.text import as_text, key
 from cpo_tutorial.data.tables.workbooks import read_workbook
 
 SPREADSHEETS = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls")

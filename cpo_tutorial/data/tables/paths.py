@@ -9,8 +9,8 @@ from urllib.parse import unquote
 from PIL import Image
 
 from cpo_tutorial._support.errors import InputError
+from cpo_tutorial._support.text import key
 from cpo_tutorial.data.tables.cells import Cells
-from cpo_tutorial.data.tables.text import key
 
 LISTED = 20
 

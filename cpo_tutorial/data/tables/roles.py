@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_name, notice
+from cpo_tutorial._support.text import key, tidy, whole
 from cpo_tutorial.data.splitting import SPLIT_WORDS
 from cpo_tutorial.data.tables.cells import Cells, Values
 from cpo_tutorial.data.tables.concepts import (
@@ -17,7 +18,6 @@ from cpo_tutorial.data.tables.concepts import (
     several_answers,
 )
 from cpo_tutorial.data.tables.options import TableOptions
-from cpo_tutorial.data.tables.text import key, tidy, whole
 
 UNNAMED = re.compile(r"column \d+|unnamed: \d+(\.\d+)?")
 MARKS_A_SPLIT = re.compile(

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from cpo_tutorial._support.text import key, whole
 from cpo_tutorial.data.splitting import SPLIT_WORDS
 from cpo_tutorial.data.tables.cells import Cells, Values
 from cpo_tutorial.data.tables.concepts import UNKNOWN, looks_like_ids
-from cpo_tutorial.data.tables.text import key, whole
 
 
 def read_splits(cells: Cells, name: str, split_names: tuple[str, ...]) -> list[str] | None:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cpo_tutorial._support.errors import InputError, check_name
+from cpo_tutorial._support.text import as_text
 from cpo_tutorial.data.tables.cells import Cells, Row, check_limit, find_table
-from cpo_tutorial.data.tables.text import as_text
 
 CELLS = re.compile(rb"<((?:\w+:)?sheetData)>.*</\1>", re.DOTALL)
 RANGES = re.compile(rb"""(?:mergeCell|hyperlink)\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
