@@ -6,7 +6,7 @@ precision at least, so a half-precision input gives a float32 loss.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +21,7 @@ from cpo_tutorial._support.errors import (
     check_probability,
     check_same_shape,
 )
-from cpo_tutorial._support.own_code import OWN, Own, code_of, title_of
+from cpo_tutorial._support.own_code import OWN, Own, code_of, fresh_copy, title_of
 from cpo_tutorial._support.randomness import uniform
 
 __all__ = [
@@ -236,6 +236,8 @@ class ConceptLoss(NamedTuple):
     is_likelihood: bool = False
     #: Whether a CBM with this loss is understood to have RandInt, as the paper's CBM-CPO has.
     implies_randint: bool = False
+    #: Whether it is given each label's row in the training split, and so may keep state.
+    takes_rows: bool = False
 
     def bound(self, settings: Any, prior: Tensor | None, draws: Any) -> Callable[..., Tensor]:
         options = {keyword: getattr(settings, name) for keyword, name in self.options.items()}
@@ -269,9 +271,15 @@ def loss_named(name: str) -> ConceptLoss:
         check_name("loss", name, LOSSES)
         return LOSSES[name]
 
-    def own(logits: Tensor, labels: Tensor, **_: Any) -> Tensor:
+    takes_rows = isinstance(name, Own) and name.takes("rows")
+    # One that keeps state is copied when it is first called, so that no run sees another's.
+    function = cache(lambda: fresh_copy(code_of(name)) if takes_rows else code_of(name))
+
+    def own(logits: Tensor, labels: Tensor, rows: Tensor | None = None, **_: Any) -> Tensor:
+        if takes_rows and rows is None:  # Validation must not touch the state.
+            return bce_loss(logits, labels, soft_labels=True)
         # The labels are copied, since a loss that edits them would edit the data set.
-        loss = code_of(name)(logits.float(), labels.clone())
+        loss = function()(logits.float(), labels.clone(), **({"rows": rows} if takes_rows else {}))
         if not isinstance(loss, Tensor) or loss.ndim or logits.requires_grad > loss.requires_grad:
             raise InputError(
                 f"Your loss {title_of(name)} must return a scalar tensor that has a gradient, "
@@ -279,7 +287,7 @@ def loss_named(name: str) -> ConceptLoss:
             )
         return loss
 
-    return ConceptLoss(title_of(name), own, {}, implies_randint=True)
+    return ConceptLoss(title_of(name), own, {}, implies_randint=True, takes_rows=takes_rows)
 
 
 def check_flip_rate(rate: float) -> None:

@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import json
 import pickle
+from contextlib import suppress
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -35,17 +36,32 @@ class Own(str):
         own.code = code
         return own
 
+    def takes(self, parameter: str) -> bool:
+        code = self.code.forward if isinstance(self.code, nn.Module) else self.code
+        with suppress(ValueError):  # Some of torch's own functions have no signature.
+            return parameter in inspect.signature(code).parameters
+        return False
+
     def __getstate__(self) -> bytes:
         """For a pool's workers, which cannot import what a notebook defines."""
-        import cloudpickle
-
-        return cloudpickle.dumps(self.code)
+        return _dumped(self.code)
 
     def __setstate__(self, code: bytes) -> None:
         self.code = pickle.loads(code)
 
     def __deepcopy__(self, _: Any) -> "Own":
         return self
+
+
+def fresh_copy(code: Any) -> Any:
+    """Unlike ``deepcopy``, this also copies what a closure holds."""
+    return pickle.loads(_dumped(code))
+
+
+def _dumped(code: Any) -> bytes:
+    import cloudpickle
+
+    return cloudpickle.dumps(code)
 
 
 def title_of(name: str) -> str:

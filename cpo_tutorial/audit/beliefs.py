@@ -9,6 +9,7 @@ from cpo_tutorial._support.errors import notice
 from cpo_tutorial.audit.bounds import of_rare_values, share_allowed
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import ROWS_AT_ONCE
+from cpo_tutorial.audit.experts import whole_images
 from cpo_tutorial.audit.posterior import MOST_LOGIT, Weighed
 from cpo_tutorial.audit.review import (
     LEAST_ANSWERS,
@@ -115,9 +116,9 @@ class Beliefs:
             p_wrong = calibrate(self.doubt, clues, self.checked.masked_fill(mended, torch.nan))
             p_wrong = p_wrong.masked_fill(self.checked.isfinite(), torch.nan)
             unanswered = int(p_wrong.isfinite().sum())
-            if not is_bounded:
+            if not is_bounded and not len(whole_images(review.truth)):
                 notice("The review has too few spot checks to bound the rate. Answer those too.")
-            elif unanswered:
+            elif is_bounded and unanswered:
                 p_wrong = _at_rate(p_wrong.logit(1e-12), min(count.estimate / unanswered, 0.99))
             # Whoever mended the answered cells may have mended others, so none need be left.
             low, high = 0.0 if mended.any() else count.low, count.high
@@ -132,6 +133,14 @@ class Beliefs:
             self.most, self.grounds = p_wrong.nansum(1) + self.checked.nansum(1), "review"
         self.p_wrong = self.p_wrong.where(self.checked.isnan(), self.checked)
         self.doubt = self.doubt.where(self.checked.isnan(), self.checked)
+
+    def take_spread(self, probabilities: Tensor) -> None:
+        """After a review of whole images, with what it says of the others, ``(rows, concepts)``."""
+        assert self.possible is not None
+        chances = self.columns.values(probabilities).clamp(min=TINY) * self.possible
+        self.posterior = self.columns.shares(chances)
+        self.p_wrong = self.doubt = 1 - self.columns.total(self.posterior * self.given).double()
+        self.most, self.grounds = self.p_wrong.nansum(1), "images"
 
     def _refuted(self, labels: Tensor, possible: Tensor) -> Tensor:
         """1 for a label that the review rules out, 0 for one that it confirms, and else NaN."""

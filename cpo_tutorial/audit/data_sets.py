@@ -6,13 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cpo_tutorial._support.errors import InputError
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import (
     CNN_SIZE,
     evidence_inputs,
 )
+from cpo_tutorial.audit.experts import LEAST_IMAGES, MOST_IMAGES, most_telling
 from cpo_tutorial.audit.findings import Audit
 from cpo_tutorial.audit.labels import audit_split
+from cpo_tutorial.audit.review import Review
 from cpo_tutorial.data.answers import Answers
 from cpo_tutorial.data.choices import choices_in
 from cpo_tutorial.data.dataset import ConceptData, Split
@@ -30,6 +33,8 @@ def repair(
 ) -> tuple[ConceptData, Audit]:
     """Audit the training and validation labels together. The test split is never read.
 
+    An expert's answers in a split's ``reviewed`` are taken as true, and correct the other labels.
+
     Args:
         backbone: As in ``audit_table``, whose default it shares for image files. For images
             in memory, such as the toy birds, the default is ``"cnn"``. Features need none.
@@ -45,13 +50,31 @@ def repair(
     concepts, answers, rows = both.concepts, both.answers, len(data.train)
     each_answer = answers.labels.transpose(1, 2).flatten(0, 1) if answers else concepts
     columns = Columns(*choices_in(data.concept_names, each_answer), data.groups)
-    audit = audit_split(both, columns, progress, bounded=bounded)
+    review = None if both.reviewed is None else Review(both.reviewed)
+    audit = audit_split(both, columns, progress, review, bounded=bounded)
     known = audit.labels.isfinite()
     if soft:
         seen_both = (concepts == 0).any(0) & (concepts == 1).any(0)
         known[:rows] |= seen_both
     mended = (_soft_labels(audit) if soft else audit.repaired).where(known, concepts)
     return with_labels(data, mended[:rows], mended[rows:], soft), audit
+
+
+def images_to_review(
+    data: ConceptData, count: int, *, seed: int = 0, backbone: str = FROZEN_BACKBONE
+) -> Tensor:
+    """The training rows that an expert should label in full, the most telling first.
+
+    Put the answers into the training split's ``reviewed``, and ``repair`` spreads them.
+    """
+    if not LEAST_IMAGES <= count <= min(len(data.train), MOST_IMAGES):
+        raise InputError(
+            f"Ask about {LEAST_IMAGES} to {MOST_IMAGES} training images, and no more than there "
+            f"are, not {count}."
+        )
+    train = data.train.hardened()
+    features = evidence_inputs(train.inputs, backbone, None, progress=True)[:]
+    return most_telling(features.flatten(1).float(), train.concepts, train.classes, count, seed)
 
 
 def _audited_rows(data: ConceptData, backbone: str | None, progress: bool) -> Split:
@@ -77,7 +100,12 @@ def _audited_rows(data: ConceptData, backbone: str | None, progress: bool) -> Sp
     if train.groups is not None and val.groups is not None:
         groups = np.concatenate([train.groups, val.groups])
     classes = torch.cat([train.classes, val.classes])
-    return Split(inputs, concepts, classes, answers=answers, groups=groups)
+    truths = [
+        torch.full_like(s.concepts, torch.nan) if s.reviewed is None else s.reviewed
+        for s in (train, val)
+    ]
+    reviewed = torch.cat(truths) if any(each.isfinite().any() for each in truths) else None
+    return Split(inputs, concepts, classes, answers=answers, groups=groups, reviewed=reviewed)
 
 
 def _soft_labels(audit: Audit) -> Tensor:

@@ -28,6 +28,8 @@ GROUNDS = {
     "classes": "It rests on your word that the class determines the concepts.",
     "stated": "It rests on the rate that you stated.",
     "review": "It rests on the review's spot checks, and the range is a 95% interval.",
+    "images": "It rests on the images that were reviewed in full. They may be no random sample, "
+    "so only spot checks can narrow the range.",
 }
 
 
@@ -47,7 +49,7 @@ class Audit:
         repaired: The labels, with each cell's likeliest value. No value vanishes from a column.
         rate_range: The least and the most that the share of wrong labels may be.
         grounds: What the rate rests on: ``"evidence"``, ``"raters"``, ``"classes"``,
-            ``"stated"``, ``"review"`` or ``"nothing"``.
+            ``"stated"``, ``"review"``, ``"images"`` or ``"nothing"``.
         columns: For each column its ``answers``, the share that is ``wrong``, and the ``most``
             that may be.
         concepts: The same for each concept, with the shares of its true 1s that were ``missed``

@@ -13,6 +13,7 @@ from cpo_tutorial.audit.beliefs import Beliefs
 from cpo_tutorial.audit.classes import doubted_classes, named_classes
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import FOLDS, gather
+from cpo_tutorial.audit.experts import spread, whole_images
 from cpo_tutorial.audit.findings import Audit, rates
 from cpo_tutorial.audit.posterior import by_class, has_second_opinions, weigh
 from cpo_tutorial.audit.review import Review
@@ -119,12 +120,23 @@ def audit_split(
     signs_in = partial(read_signs, columns, answers, given, weighed)
     signs = signs_in(torch.arange(len(split)) if silent is None else (~silent).nonzero()[:, 0])
     silent_signs = None if silent is None else signs_in(silent.nonzero()[:, 0])
+    spreads = review and split.inputs.ndim == 2 and len(whole_images(review.truth))
+    shares = heard.shares if spreads else None
     del weighed, heard, signs_in  # The evidence is several times as large as the labels.
 
     grounds = "raters" if has_second_opinions(answers) else "evidence"
     beliefs.estimate_rate("classes" if class_determines else grounds, signs, stated_rate)
     if review:
+        believed = None if shares is None else columns.concepts(beliefs.posterior)
         beliefs.take_review(review, names, answers, split.classes)
+        if shares is not None and believed is not None:
+            # A label that was mended after its review must not vouch for the others.
+            shares = (
+                shares if review.seen is None else shares.where(review.seen.isnan(), review.seen)
+            )
+            beliefs.take_spread(
+                spread(split.inputs[:], shares, split.classes, believed, review.truth)
+            )
     if bounded:
         beliefs.bound(split.classes, torch.tensor(doubted["row"].tolist(), dtype=torch.long))
     repaired, p_wrong = beliefs.infer_labels(keep_yes_and_no=bounded)

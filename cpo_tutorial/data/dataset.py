@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cpo_tutorial._support.devices import has_room, send
-from cpo_tutorial._support.errors import InputError, check_labels, check_name
+from cpo_tutorial._support.errors import InputError, check_labels, check_name, check_same_shape
 from cpo_tutorial._support.files import digest, tensor_digest
 from cpo_tutorial.data.answers import Answers, hardened
 from cpo_tutorial.data.augmentation import jitter, random_crops
@@ -21,7 +21,10 @@ from cpo_tutorial.data.images import ImageFiles
 from cpo_tutorial.data.matrices import as_features, column_order
 
 Inputs = Tensor | ImageFiles
-ROW_BY_ROW = ("inputs", "concepts", "classes", "certainty", "masks", "answers", "ids", "groups")
+ROW_BY_ROW = (
+    *("inputs", "concepts", "classes", "certainty", "masks"),
+    *("answers", "ids", "groups", "reviewed"),
+)
 
 
 class Origin(NamedTuple):
@@ -38,6 +41,8 @@ class Batch(NamedTuple):
     inputs: Tensor
     labels: Tensor
     classes: Tensor
+    #: Each image's row in its split, on the host.
+    rows: Tensor | None = None
 
 
 class Names(NamedTuple):
@@ -65,6 +70,7 @@ class Split:
         ids: What the user calls each row, such as its image's name in a table.
         groups: For each row, the patient or the like whose rows belong together, where known.
         feature_names: Of the columns of features, if they have names. A model stores them.
+        reviewed: An expert's answers, and NaN elsewhere, ``(n, concepts)``. A repair trusts them.
     """
 
     inputs: Inputs
@@ -79,6 +85,7 @@ class Split:
     ids: np.ndarray | None = None
     groups: np.ndarray | None = None
     feature_names: tuple[str, ...] = ()
+    reviewed: Tensor | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, ImageFiles) and not _is_ready(self.inputs):
@@ -94,6 +101,9 @@ class Split:
         if self.classes.is_floating_point():
             raise InputError("Classes must be whole numbers. Convert them with .long().")
         check_labels(self.concepts, self.soft_labels)
+        if self.reviewed is not None:
+            check_same_shape(concepts=self.concepts, reviewed=self.reviewed)
+            check_labels(self.reviewed)
         object.__setattr__(self, "concepts", self.concepts.float().cpu())
         object.__setattr__(self, "classes", self.classes.long().cpu())
         if self.names and len(self.names.concepts) != self.concepts.shape[1]:
@@ -123,7 +133,13 @@ class Split:
 
     def identity(self) -> list[object]:
         """Changes when an image or a label does, but not when the folder moves."""
-        parts = self.concepts, self.classes, self.certainty, *(self.answers or ())[:3]
+        parts = (
+            self.concepts,
+            self.classes,
+            self.certainty,
+            *(self.answers or ())[:3],
+            self.reviewed,
+        )
         labels = [each for each in parts if isinstance(each, Tensor)]
         images = self.origin.identity if self.origin else inputs_identity(self.inputs)
         return [tensor_digest(*labels), images]
@@ -171,7 +187,7 @@ class Split:
                 inputs = jitter(random_crops(images, crop_to, lots, gentle), lots, rotation)
             else:
                 inputs = self._inputs(rows, device)
-            yield Batch(inputs, send(labels, device), send(classes, device))
+            yield Batch(inputs, send(labels, device), send(classes, device), rows)
 
     def _inputs(self, rows: Tensor, device: torch.device) -> Tensor:
         if isinstance(self.inputs, ImageFiles):
@@ -293,10 +309,10 @@ class ConceptData:
             raise InputError("Every concept group is hidden. Leave at least one.")
 
         def narrow(split: Split) -> Split:
-            certainty = None if split.certainty is None else split.certainty[:, kept]
-            labels, answers = split.concepts[:, kept], split.answers
-            answers = answers and answers.take((slice(None), kept))
-            return replace(split, concepts=labels, certainty=certainty, answers=answers)
+            parts = {name: getattr(split, name) for name in ("concepts", "certainty", "reviewed")}
+            columns = {name: part[:, kept] for name, part in parts.items() if part is not None}
+            answers = split.answers and split.answers.take((slice(None), kept))
+            return replace(split, **columns, answers=answers)
 
         train, val, test = map(narrow, self.splits.values())
         names = tuple(self.concept_names[i] for i in kept)

@@ -18,10 +18,11 @@ from cpo_tutorial.experiments.sweep import Runner
 from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.reports.leaderboard import FILES, write_leaderboard
 from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.running.settings import checked_all
 
 #: What an entry may set. All else is the protocol's, and the same for everyone.
 OWN_CHOICES = (
-    *("loss", "model", "randint", "repair", "soft_repair", "bounded_repair"),
+    *("loss", "model", "randint", "repair", "repair_kind", "soft_repair", "bounded_repair"),
     *("concept_weight", "sharpness"),
     *("class_prior", "imbalance_weights", "auxiliary_weight", "embedding_samples"),
     *(name for loss in LOSSES.values() for name in loss.options.values()),
@@ -89,6 +90,8 @@ def _plans(path: Path, methods: Any, taken: set[str], seeds: list[int]) -> list[
         for key in settings:
             check_name("setting of an entry", key, OWN_CHOICES)
         entries[name] = entry = dict(settings)
+        if callable(entry.get("repair")):
+            entry |= checked_all({"repair": entry["repair"]})
         if "concept_weight" in entry:
             weights = _listed("concept_weight", entry.pop("concept_weight"))
             if len(weights) > TRIES:

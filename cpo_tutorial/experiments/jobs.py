@@ -19,7 +19,7 @@ from cpo_tutorial._support.own_code import Own
 from cpo_tutorial.experiments.measures import MEASURES, TASKS
 from cpo_tutorial.models.timm_networks import local_folder
 from cpo_tutorial.running.inputs import Source, load_data
-from cpo_tutorial.running.labels import with_noise
+from cpo_tutorial.running.labels import with_noise, with_repair
 from cpo_tutorial.running.probes import probe
 from cpo_tutorial.running.provenance import provenance
 from cpo_tutorial.running.settings import Settings
@@ -66,7 +66,10 @@ class Job:
     @cached_property
     def run(self) -> RunIdentity:
         settings, identity, probed = self.settings, self.source.identity, {}
-        if isinstance(settings.noise_kind, Own):  # What it computes is the labels.
+        # What a reader's own noise or repair computes is the labels.
+        if isinstance(settings.repair_kind, Own):
+            identity = with_repair(with_noise(self.source.prepared, settings), settings).identity()
+        elif isinstance(settings.noise_kind, Own):
             identity = with_noise(self.source.prepared, settings).identity()
         parts = settings.loss, settings.model, settings.backbone
         if any(isinstance(each, Own) for each in parts) or local_folder(settings.backbone):

@@ -83,4 +83,5 @@ def _renumbered(model: Architecture, split: Split) -> Split:
         certainty=None if split.certainty is None else split.certainty[:, columns],
         names=wanted,
         answers=None,
+        reviewed=None,
     )

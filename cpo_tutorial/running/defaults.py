@@ -94,10 +94,11 @@ def make_settings(loaded: ConceptData | None = None, /, **given: Any) -> Setting
         defaults["augment"] = False
     if "model" in given:
         defaults |= model_class(given["model"]).usual_settings
-    if given.get("repair"):
-        defaults["soft_repair"] = defaults["bounded_repair"] = True
+    kind = given.get("repair_kind", "posterior")
+    if given.get("repair") and not kind.startswith(OWN):
+        defaults |= dict.fromkeys(["soft_repair", "bounded_repair"], kind == "posterior")
         prefers = loss_named((defaults | given).get("loss", Settings.loss)).is_preference
-        if given.get("soft_repair", True) and prefers and not given.get("whole_set"):
+        if (defaults | given)["soft_repair"] and prefers and not given.get("whole_set"):
             # It ranks concepts as BCE does, and still leaves the class head soft probabilities.
             defaults["estimator"] = "expected"
             if backbone != SMALL_CNN and (thaws or not given.get("finetune")):

@@ -70,7 +70,9 @@ def fit(
         model.architecture = replace(model.architecture, feature_names=data.train.feature_names)
     data = data_for(model.architecture, data)
     todo = [new_stage(name, model, data, recipe, seed, prior) for name in stages or model.stages]
-    if checkpoint is None or isinstance(checkpoint, Checkpoint):
+    if checkpoint is None or todo[0].objective.loss.takes_rows:
+        saver = None  # A loss's state is not saved, so its run could not resume as it was.
+    elif isinstance(checkpoint, Checkpoint):
         saver = checkpoint
     else:
         saver = Checkpoint(checkpoint, checkpoint_minutes)

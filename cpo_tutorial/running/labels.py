@@ -7,9 +7,10 @@ from torch import Tensor
 
 from cpo_tutorial._support.errors import InputError, check_labels, check_same_shape
 from cpo_tutorial._support.files import digest, tensor_digest
-from cpo_tutorial._support.own_code import OWN, code_of
-from cpo_tutorial._support.randomness import stream
+from cpo_tutorial._support.own_code import OWN, code_of, title_of
+from cpo_tutorial._support.randomness import seeded, stream
 from cpo_tutorial.audit.data_sets import repair, with_labels
+from cpo_tutorial.data.answers import hardened
 from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_groups
 from cpo_tutorial.running.settings import Settings, check_noise
@@ -82,7 +83,11 @@ def with_repair(
 ) -> ConceptData:
     """With the training and validation labels inferred, if the settings ask for that."""
     if not settings.repair:
-        return data
+        return replace(data, train=_as_reviewed(data.train), val=_as_reviewed(data.val))
+    if settings.repair_kind.startswith(OWN):
+        return _cleaned(data, settings)
+    if settings.repair_kind == "vote":
+        return _voted(data, settings.soft_repair)
     # On a GPU a repair would not come out the same twice, so it is kept with the run.
     labels = folder.kept_repair(data.identity()) if folder else None
     is_of_another_run = labels and not settings.soft_repair and _is_soft(labels["train"], data)
@@ -91,6 +96,44 @@ def with_repair(
         if folder:
             folder.keep_repair(data.identity(), labels)
     return with_labels(data, labels["train"], labels["val"], settings.soft_repair)
+
+
+def _as_reviewed(split: Split) -> Split:
+    if split.reviewed is None:
+        return split
+    return split.relabelled(split.concepts.where(split.reviewed.isnan(), split.reviewed))
+
+
+def _voted(data: ConceptData, soft: bool) -> ConceptData:
+    """Each image gets its class's commonest labels or, with ``soft``, its shares of yes."""
+    train, val = _as_reviewed(data.train), _as_reviewed(data.val)
+    labels, classes = (
+        torch.cat([train.concepts, val.concepts]),
+        torch.cat([train.classes, val.classes]),
+    )
+    shares = torch.stack([labels[classes == n].nanmean(0) for n in range(len(data.class_names))])
+    votes = shares if soft else hardened(shares)
+    return with_labels(data, votes[train.classes], votes[val.classes], soft)
+
+
+def _cleaned(data: ConceptData, settings: Settings) -> ConceptData:
+    """By the reader's own function. It gets copies of the labels, and a blank test split."""
+    train, val = (
+        replace(split, concepts=split.concepts.clone(), classes=split.classes.clone())
+        for split in (data.train, data.val)
+    )
+    first = train.take(torch.tensor([0]))
+    blank = replace(
+        first, concepts=torch.full_like(first.concepts, torch.nan), answers=None, reviewed=None
+    )
+    with seeded(settings.seed, "repair"):
+        cleaned = code_of(settings.repair_kind)(replace(data, train=train, val=val, test=blank))
+    if not isinstance(cleaned, ConceptData) or cleaned.train.names != data.train.names:
+        raise InputError(
+            f"Your repair {title_of(settings.repair_kind)} must return a data set with the same "
+            "concepts and classes, as dataclasses.replace(data, train=...) gives."
+        )
+    return replace(data, train=cleaned.train, val=cleaned.val)
 
 
 def _is_soft(labels: Tensor, data: ConceptData) -> bool:

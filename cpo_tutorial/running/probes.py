@@ -58,9 +58,12 @@ def _of_loss(loss: str, labels: Tensor) -> list[Tensor]:
     """Its value and its gradient, on labels that range from the best known to the least."""
     by_unknowns = labels.isnan().sum(1).argsort(stable=True)
     evenly_spaced = torch.linspace(0, len(labels) - 1, LOSS_ROWS).long()
-    labels = labels[by_unknowns[evenly_spaced]]
+    labels = labels[rows := by_unknowns[evenly_spaced]]
     logits = (LOGIT_SCALE * torch.randn(labels.shape)).to(best_device()).requires_grad_()
-    value = loss_named(loss).function(logits, labels.to(logits.device))
+    used, given = loss_named(loss), [each.to(logits.device) for each in (labels, rows)]
+    if used.takes_rows:  # Its state has a say only from the second call on.
+        used.function(-logits, *given)
+    value = used.function(logits, *given)
     return [value, *torch.autograd.grad(value, logits)]
 
 

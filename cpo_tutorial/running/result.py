@@ -75,7 +75,10 @@ class Run:
             write_files({place.path / name: content for name, content in run_files(self).items()})
 
 
-def _changes(given: ConceptData, repaired: ConceptData) -> pd.DataFrame:
+def _changes(given: ConceptData, repaired: ConceptData) -> pd.DataFrame | None:
+    """None if a reader's own repair has dropped rows."""
+    if (len(given.train), len(given.val)) != (len(repaired.train), len(repaired.val)):
+        return None
     before, after = (
         torch.cat([each.train.hardened().concepts, each.val.hardened().concepts])
         for each in (given, repaired)

@@ -49,7 +49,8 @@ def run(
         progress: Whether to show progress bars.
         settings: Any of the settings, such as ``loss="bce"`` or ``noise=0.3``. These also
             take your own code: ``loss=function(logits, labels)``, ``model=Class``,
-            ``noise=function(labels, generator)`` and ``backbone=module``.
+            ``noise=function(labels, generator)``, ``repair=function(data)`` and
+            ``backbone=module``.
 
     Example:
         >>> result = run("birds", classes=2, loss="bce", epochs=2, progress=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 from cpo_tutorial._support.errors import InputError, check_name
 from cpo_tutorial._support.fields import Names, Pixels, Probability, setting, settings_of, typed
-from cpo_tutorial._support.own_code import OWN, Own
+from cpo_tutorial._support.own_code import OWN, Own, title_of
 from cpo_tutorial.data.dataset import ConceptData
 from cpo_tutorial.data.sets import DATA_SETS
 from cpo_tutorial.data.tables.options import TABLE_OPTIONS, TableOptions
@@ -29,6 +29,7 @@ from cpo_tutorial.storage.settings import DATA, RunIdentity, Values
 from cpo_tutorial.training.recipe import Recipe
 
 NOISE_KINDS = ("uniform", "certainty", "group", "one_sided")
+REPAIR_KINDS = ("posterior", "vote")
 LOADER_SETTINGS = ("classes", "labels", "individual", "boxes", *TABLE_OPTIONS)
 #: The settings that decide a run's inputs and its labels before any noise.
 DATA_SETTINGS = (
@@ -56,6 +57,7 @@ class Settings(TableOptions, ModelOptions, Recipe):
     noise_on_zeros: Probability = setting(0.0, "for one_sided noise: the rate for the 0s")
     noisy_validation: bool = setting(True, "add the noise to the validation labels too")
     repair: bool = setting(False, "infer the true labels, and train on those")
+    repair_kind: str = setting("posterior", "with repair: posterior, or the class's plain vote")
     soft_repair: bool = setting(False, "train on their probabilities (default: on, with repair)")
     bounded_repair: bool = setting(
         False, "change only what flips explain (default: on, with repair)"
@@ -74,8 +76,10 @@ class Settings(TableOptions, ModelOptions, Recipe):
         super().__post_init__()
         model_class(self.model).check_loss(loss_named(self.loss))
         check_noise(self.noise_kind, self.noise_on_zeros)
-        for name in ("soft_repair", "bounded_repair"):
-            if getattr(self, name) and not self.repair:
+        if not self.repair_kind.startswith(OWN):
+            check_name("repair_kind", self.repair_kind, REPAIR_KINDS)
+        for name in ("repair_kind", "soft_repair", "bounded_repair"):
+            if getattr(self, name) != getattr(Settings, name) and not self.repair:
                 raise InputError(f"{name} says how to repair. Add repair, or leave it out.")
         if self.noise_kind == "certainty" and self.noise:
             raise InputError("Noise by certainty has its own rates. Leave noise out.")
@@ -159,6 +163,8 @@ SETTINGS = settings_of(Settings)
 def method_of(values: Values) -> str:
     """The book's name for a run's model, loss and use of RandInt."""
     name = method_name(values["model"], values["loss"], bool(values["randint"]))
+    if values["repair"] and (kind := values["repair_kind"]) != "posterior":
+        return f"{title_of(kind) if kind.startswith(OWN) else 'Class vote'}, then {name}"
     repaired = f"{name} on the posterior" if values["soft_repair"] else f"Repair, then {name}"
     return repaired if values["repair"] else name
 
@@ -181,6 +187,8 @@ def checked_all(given: Values) -> Values:
         if "noise_kind" in given:
             raise InputError("Your function is the kind of noise. Leave noise_kind out.")
         given = given | {"noise": 0.0, "noise_kind": Own.of(noise)}
+    if callable(clean := given.get("repair")):
+        given = given | {"repair": True, "repair_kind": Own.of(clean)}
     return {name: checked(name, value) for name, value in given.items()}
 
 

@@ -1,5 +1,7 @@
 """What training minimises: task loss + λ · concept loss (§3)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -46,17 +48,24 @@ class Objective:
         terms = [] if class_logits is None else [cross_entropy(class_logits, batch.classes)]
         if self.stage != "classes":
             prior = self.prior_logits(batch)
-            terms.append(self.concept_term(encoding.logits, batch.labels, prior, draws))
+            terms.append(self.concept_term(encoding.logits, batch.labels, prior, draws, batch.rows))
             classes = batch.classes if self.stage == "joint" else None
             if (extra := self.model.extra_loss(encoding, classes)) is not None:
                 terms.append(extra)
         return sum(terms[1:], start=terms[0])
 
     def concept_term(
-        self, logits: Tensor, labels: Tensor, prior: Tensor | None, draws: torch.Generator
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        prior: Tensor | None,
+        draws: torch.Generator,
+        rows: Tensor | None = None,
     ) -> Tensor:
         # A Split checks its labels when it is made, so that no step has to.
-        options = {"check_values": False, "soft_labels": self.soft_labels}
+        options: dict[str, Any] = {"check_values": False, "soft_labels": self.soft_labels}
+        if self.loss.takes_rows and rows is not None:
+            options["rows"] = send(rows, logits.device)
         loss = self.loss.bound(self.recipe, prior, draws)
         if self.weights is None:
             return self.recipe.concept_weight * loss(logits, labels, **options)

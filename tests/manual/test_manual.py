@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 USING = (ROOT / "book/using.md").read_text(encoding="utf-8")
 RUNNABLE = "\n".join(
     (ROOT / f"book/{name}.md").read_text(encoding="utf-8")
-    for name in ("using", "tables", "scorecard", "results")
+    for name in ("using", "tables", "audits", "scorecard", "results")
 )
 PAGES = "\n".join(
     p.read_text(encoding="utf-8") for p in [*ROOT.glob("book/*.md"), ROOT / "README.md"]

@@ -9,7 +9,7 @@ from cpo_tutorial import cpo_loss, predict, run, toy_birds
 from cpo_tutorial.metrics import concept_auc
 
 PAGE = (Path(__file__).parents[2] / "book/recipes.md").read_text(encoding="utf-8")
-LOSS, MODEL, NOISE, DATASET, EXPORT, FROZEN, ONNX, LIGHTNING, PYC = re.findall(
+LOSS, MODEL, NOISE, CLEANING, STATE, DATASET, EXPORT, FROZEN, ONNX, LIGHTNING, PYC = re.findall(
     r"```python\n(.*?)```", PAGE, re.DOTALL
 )
 
@@ -79,3 +79,19 @@ def test_pytorch_concepts_computes_our_loss():
     found = theirs(pyc.AnnotatedTensor(logits, names), pyc.AnnotatedTensor(labels, names))
     torch.manual_seed(0)
     assert torch.equal(found, cpo_loss(logits, labels)) and found.requires_grad
+
+
+def test_the_cleaning_step_takes_ten_lines_and_does_what_our_vote_does():
+    assert len([*filter(None, CLEANING.splitlines())]) <= 10
+    theirs = ran(CLEANING)["result"]
+    ours = run("cub_features", classes=50, noise=0.2, repair=True, repair_kind="vote")
+    assert (theirs.data.train.concepts != ours.data.train.concepts).float().mean() < 0.01
+    assert min(each.metrics["concept_auc"] for each in (theirs, ours)) > 0.97
+
+
+def test_early_learning_learns_and_keeps_its_state_to_itself():
+    made = ran(STATE)
+    plain = run("cub_features", classes=50, noise=0.2, loss=made["EarlyLearning"](strength=0))
+    assert made["result"].settings.loss.code.said is None
+    assert made["result"].metrics["concept_auc"] > 0.97
+    assert (made["result"].history.train_loss < plain.history.train_loss - 1)[5:].all()

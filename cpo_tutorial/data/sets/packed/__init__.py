@@ -15,6 +15,8 @@ from cpo_tutorial.data.dataset import ConceptData, Split
 from cpo_tutorial.data.sets.folders import class_count
 
 FOLDER = Path(__file__).parent
+#: The share of birds that the machine says yes to, for each concept. It is not told the true one.
+MACHINE_YESES = 0.2
 Pack = dict[str, np.ndarray]
 
 
@@ -24,17 +26,22 @@ def cub_features(*, labels: str | None = None, classes: int | None = None) -> Co
     Args:
         labels: ``"paper"``, the default, gives each bird its species' concepts as Koh et al.
             released them. ``"raw"`` gives the crowd's own answers for 1,198 birds, and unknown
-            labels for the other training and validation birds. Test labels are the paper's.
+            labels for the other training and validation birds. With ``"machine"`` those are
+            model-labelled, by SigLIP. Test labels are always the paper's.
         classes: Keep only the first so many species.
     """
-    check_name("label source", labels := labels or "paper", ("paper", "raw"))
+    check_name("label source", labels := labels or "paper", ("paper", "raw", "machine"))
     pack = _read("cub")
     species, answered = (torch.tensor(pack[name]).long() for name in ("classes", "answered"))
     concepts = species_concepts()[species]
     if labels == "raw":
         concepts[torch.tensor(pack["split"] < 2)] = torch.nan
         concepts[answered] = torch.tensor(pack["answers"]).float()
-    certainty = torch.tensor(pack["certainty"])[_lenders(species, answered)]
+    certainty: Tensor | None = torch.tensor(pack["certainty"])[_lenders(species, answered)]
+    if labels == "machine":
+        scores, certainty = torch.tensor(_read("cub_machine")["scores"]).float(), None
+        least = scores[: (pack["split"] == 0).sum()].quantile(1 - MACHINE_YESES, dim=0)
+        concepts[: len(scores)] = (scores > least).float()
     return _data("cub_features", pack, concepts, labels, classes, certainty)
 
 
