@@ -29,8 +29,8 @@ REDUCED: dict[str, dict[str, Any]] = {
 
 def trial(name: str, method: str, runners: dict[str, Runner]) -> dict[str, Any]:
     settings = recorded.recipe(name, method) | SMALL | REDUCED[name]
-    if name.startswith("paper") and method == "Coop-CBM":  # It is the slowest to start.
-        settings["epochs"] *= 2
+    if name.startswith("paper") and method == "Coop-CBM":  # It diverges in smaller batches.
+        settings |= {"batch_size": 4 * settings["batch_size"], "epochs": 2 * settings["epochs"]}
     (job,) = runners[settings["data"]].run("tune scores", [settings])
     row = {"recipe": name, "method": method, "data": settings["data"]}
     row |= {key: settings[key] for key in ("noise", "epochs", "batch_size")}
