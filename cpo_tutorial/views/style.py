@@ -26,7 +26,7 @@ _METHODS = {
     ("Label smoothing",): Look(MUTED, "v", dashed=True),
     ("Focal",): Look(INK, "D", dashed=True),
     ("GCE",): Look(WINE, "^"),
-    ("Posterior", "Posterior, BCE"): Look(INDIGO, "D"),
+    ("Posterior", "Posterior, BCE", "chosen images"): Look(INDIGO, "D"),
     ("No concepts",): Look("#8a8a8a", "s"),
     ("Forward, told 0.3", "Forward, told 0.2"): Look(OLIVE, "D", dashed=True),
     ("CBM-BCE + temperature",): Look(WINE, "s", dashed=True),
