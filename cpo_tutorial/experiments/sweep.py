@@ -195,7 +195,8 @@ class Runner:
     def _source(self, settings: Settings) -> Found:
         if self.source:
             return self.source, None
-        key = digest([getattr(settings, name) for name in DATA_SETTINGS])
+        # A default may yet be resolved to another value than the same one that was given.
+        key = digest([(getattr(settings, n), n in settings.given) for n in DATA_SETTINGS])
         if key not in self.sources:
             try:
                 self.sources[key] = self._load(settings)

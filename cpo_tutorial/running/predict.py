@@ -57,6 +57,7 @@ def predict(
         corrections: An expert's answers, ``(n, concepts)``. NaN leaves a concept alone. A data
             frame is matched by its names.
         precision: ``"bfloat16"`` is faster on processors that have it. ``"auto"`` is float32.
+            A backbone that trained with ``bfloat16_features`` keeps to those in either case.
 
     Example:
         >>> from cpo_tutorial import toy_birds

@@ -43,7 +43,7 @@ class Recipe(Checked):
     patience: Count = setting(15, "stop after so many epochs with no improvement")
     stop_on: Literal["score", "loss", "never"] = setting("score", "what picks the epoch to keep")
     augment: bool = setting(False, "crop, mirror and jitter the training images")
-    gentle_crops: bool = setting(False, "with augment, a crop keeps 60% of the image or more")
+    gentle_crops: bool = setting(False, "with augment, a crop keeps most of the image")
     rotation: NotNegative = setting(0.0, "with augment, the most degrees to turn an image")
     precision: Precision = setting("auto", "of the forward pass")
     refit_head: bool = setting(False, "at the end, fit a linear class head until it converges")
