@@ -16,8 +16,9 @@ from cpo_tutorial.noise import flip_by_certainty, flip_labels, swap_within_group
 from cpo_tutorial.running.settings import Settings, check_noise
 from cpo_tutorial.storage.runs import RunFolder
 
-#: The latest repair. Runs that differ only in their loss or λ come one after another, and share it.
+#: The latest repairs, up to so many labels. Runs that differ only in their method or λ share one.
 _LATEST: dict[str, dict[str, Tensor]] = {}
+KEPT_LABELS = 2**25
 
 
 def add_noise(
@@ -82,6 +83,14 @@ def with_repair(
     data: ConceptData, settings: Settings, folder: RunFolder | None = None
 ) -> ConceptData:
     """With the training and validation labels inferred, if the settings ask for that."""
+    repaired = _by_the_method(data, settings, folder)
+    if not settings.repair_validation:
+        return repaired
+    inferred = _repaired(data, settings.audit_backbone, soft=True, bounded=True)
+    return replace(repaired, val=with_labels(data, **inferred, soft=True).val.hardened())
+
+
+def _by_the_method(data: ConceptData, settings: Settings, folder: RunFolder | None) -> ConceptData:
     if not settings.repair:
         return replace(data, train=_as_reviewed(data.train), val=_as_reviewed(data.val))
     if settings.repair_kind.startswith(OWN):
@@ -92,7 +101,8 @@ def with_repair(
     labels = folder.kept_repair(data.identity()) if folder else None
     is_of_another_run = labels and not settings.soft_repair and _is_soft(labels["train"], data)
     if labels is None or is_of_another_run:
-        labels = _repaired(data, settings)
+        how = settings.audit_backbone, settings.soft_repair, settings.bounded_repair
+        labels = _repaired(data, *how)
         if folder:
             folder.keep_repair(data.identity(), labels)
     return with_labels(data, labels["train"], labels["val"], settings.soft_repair)
@@ -140,14 +150,14 @@ def _is_soft(labels: Tensor, data: ConceptData) -> bool:
     return bool(labels.frac().nan_to_num().any()) and not data.train.soft_labels
 
 
-def _repaired(data: ConceptData, settings: Settings) -> dict[str, Tensor]:
-    backbone, soft, bounded = settings.audit_backbone, settings.soft_repair, settings.bounded_repair
+def _repaired(data: ConceptData, backbone: str, soft: bool, bounded: bool) -> dict[str, Tensor]:
     groups = [None if s.groups is None else s.groups.tolist() for s in (data.train, data.val)]
     first = data.train.inputs[:1]  # The same images may be seen at another size or precision.
     labelled = data.concept_names, data.train.identity(), data.val.identity()
     key = digest(labelled, groups, tensor_digest(first), backbone, soft, bounded)
     if key not in _LATEST:
         mended, _ = repair(data, backbone=backbone, soft=soft, bounded=bounded, progress=False)
-        _LATEST.clear()
+        while sum(each["train"].numel() for each in _LATEST.values()) > KEPT_LABELS:
+            del _LATEST[next(iter(_LATEST))]
         _LATEST[key] = {name: mended.splits[name].concepts for name in ("train", "val")}
     return {name: labels.clone() for name, labels in _LATEST[key].items()}

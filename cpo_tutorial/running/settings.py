@@ -62,6 +62,7 @@ class Settings(TableOptions, ModelOptions, Recipe):
     bounded_repair: bool = setting(
         False, "change only what flips explain (default: on, with repair)"
     )
+    repair_validation: bool = setting(False, "validate on inferred labels, with or without repair")
     model: str = setting("cbm", ", ".join(MODELS))
     backbone: str = setting(SMALL_CNN, "cnn, or a timm model (default for photographs: DINOv2)")
     finetune: bool = setting(False, "train a timm backbone, which is otherwise frozen")

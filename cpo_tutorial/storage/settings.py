@@ -34,7 +34,7 @@ ABSENT: Values = {
     "feature_dropout": 0.0, "class_rate_factor": 1.0, "keep_classifier": True,
     "split_by": "row", "group_column": None, "zero_means": "no", "soft_repair": False,
     "bounded_repair": False, "refit_head": False, "start_frozen": False, "gentle_crops": False,
-    "bfloat16_features": False, "repair_kind": "posterior",
+    "bfloat16_features": False, "repair_kind": "posterior", "repair_validation": False,
 }
 # fmt: on
 

@@ -216,6 +216,7 @@ _OF_IMAGES = {
 MEASURES = {
     "scores": Measure(scores),
     "calibrated": Measure(calibrated),
+    "validation": Measure(validated),
     "epochs": Measure(epochs),
     "folds": Measure(folds),
     "best and last": Measure(both_ends),

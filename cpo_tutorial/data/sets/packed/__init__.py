@@ -3,6 +3,7 @@
 ``book/pack_features.py`` makes the files from the official archives.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from cpo_tutorial.data.sets.folders import class_count
 FOLDER = Path(__file__).parent
 #: The share of birds that the machine says yes to, for each concept. It is not told the true one.
 MACHINE_YESES = 0.2
+EXPERT_IMAGES = 96
+LABEL_SOURCES = ("paper", "raw", "machine", "machine_expert")
 Pack = dict[str, np.ndarray]
 
 
@@ -27,10 +30,11 @@ def cub_features(*, labels: str | None = None, classes: int | None = None) -> Co
         labels: ``"paper"``, the default, gives each bird its species' concepts as Koh et al.
             released them. ``"raw"`` gives the crowd's own answers for 1,198 birds, and unknown
             labels for the other training and validation birds. With ``"machine"`` those are
-            model-labelled, by SigLIP. Test labels are always the paper's.
+            model-labelled, by SigLIP. ``"machine_expert"`` adds the paper's labels for 96 random
+            training birds, as an expert's review. Test labels are always the paper's.
         classes: Keep only the first so many species.
     """
-    check_name("label source", labels := labels or "paper", ("paper", "raw", "machine"))
+    check_name("label source", labels := labels or "paper", LABEL_SOURCES)
     pack = _read("cub")
     species, answered = (torch.tensor(pack[name]).long() for name in ("classes", "answered"))
     concepts = species_concepts()[species]
@@ -38,11 +42,12 @@ def cub_features(*, labels: str | None = None, classes: int | None = None) -> Co
         concepts[torch.tensor(pack["split"] < 2)] = torch.nan
         concepts[answered] = torch.tensor(pack["answers"]).float()
     certainty: Tensor | None = torch.tensor(pack["certainty"])[_lenders(species, answered)]
-    if labels == "machine":
+    if labels.startswith("machine"):
         scores, certainty = torch.tensor(_read("cub_machine")["scores"]).float(), None
         least = scores[: (pack["split"] == 0).sum()].quantile(1 - MACHINE_YESES, dim=0)
         concepts[: len(scores)] = (scores > least).float()
-    return _data("cub_features", pack, concepts, labels, classes, certainty)
+    data = _data("cub_features", pack, concepts, labels, classes, certainty)
+    return _with_expert(data) if labels == "machine_expert" else data
 
 
 def wbcatt_features(*, classes: int | None = None) -> ConceptData:
@@ -72,6 +77,14 @@ def cebab_features(*, labels: str | None = None) -> ConceptData:
 def species_concepts() -> Tensor:
     """The paper's labels for CUB, ``(200, 112)``."""
     return torch.tensor(_read("cub")["species_concepts"]).float()
+
+
+def _with_expert(data: ConceptData) -> ConceptData:
+    train = data.train
+    rows = torch.randperm(len(train), generator=stream(0, "expert"))[:EXPERT_IMAGES]
+    answers = torch.full_like(train.concepts, torch.nan)
+    answers[rows] = species_concepts()[train.classes[rows]]
+    return replace(data, train=replace(train, reviewed=answers))
 
 
 def _lenders(species: Tensor, answered: Tensor) -> Tensor:
