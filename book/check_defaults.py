@@ -60,7 +60,7 @@ def calibration(result: Run) -> dict[str, float]:
     sure, hits = (
         torch.tensor(each.to_numpy(float))[:, None] for each in (said["probability"], right)
     )
-    probs = torch.tensor(said.iloc[:, 3:].to_numpy())
+    probs = torch.tensor(said.iloc[:, 3:-1].to_numpy())
     return {
         "concept_calibration": calibration_error(probs, test.concepts),
         "class_calibration": calibration_error(sure, hits),

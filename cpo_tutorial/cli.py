@@ -113,6 +113,7 @@ def build_parser() -> argparse.ArgumentParser:
     option = command(_predict, "label new images, and explain each answer", TABLE_OPTIONS)
     option("run", help="the folder that train wrote")
     option("path", nargs="+", help="an image, a folder, a table, or a .npy or .npz")
+    option("--corrections", metavar="FILE", help="an expert's table of image, concept and truth")
 
     option = command(_sweep, "run an experiment file, or go on with one", ())
     option("experiment", help="a TOML file, or the name of a recorded experiment")
@@ -202,9 +203,12 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 def _predict(arguments: argparse.Namespace) -> int:
     model = on_device(cpo_tutorial.load_model(arguments.run), best_device())
-    given = _given(arguments, ["out", "overwrite", "root", *TABLE_OPTIONS])
+    given = _given(arguments, ["out", "overwrite", "root", "corrections", *TABLE_OPTIONS])
     table = cpo_tutorial.predict_table(model, arguments.path, progress=not arguments.quiet, **given)
     print(f"Wrote {len(table):,} answers to {arguments.out / 'predictions.csv'}.")
+    if model.familiar:
+        strange = table["unfamiliar"].sum()
+        print(f"Unlike the training set, and so not to be trusted: {strange:,} of them.")
     print(f"Open {arguments.out / 'predictions.html'} for the reasons.")
     return 0
 

@@ -16,11 +16,12 @@ from cpo_tutorial._support.errors import notice
 from cpo_tutorial._support.files import as_json, csv_parts, digest, tensor_digest, write_files
 from cpo_tutorial._support.text import inert
 from cpo_tutorial.audit.findings import Audit
-from cpo_tutorial.audit.questions import NONE, by_column, holds_answers, questions, ruled_out
+from cpo_tutorial.audit.questions import by_column, holds_answers, questions, ruled_out
 from cpo_tutorial.audit.review import Review
 from cpo_tutorial.data.decoding import open_rgb
 from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.reader import LabelTable
+from cpo_tutorial.data.tables.reviews import NONE
 from cpo_tutorial.reports.pages import render, thumbnail
 
 FILES = ("suspects.csv", "repaired.csv", "review.csv", "audit.html", "audit.json")

@@ -15,16 +15,14 @@ from cpo_tutorial._support.text import key
 from cpo_tutorial.audit.findings import SUSPECT, Audit
 from cpo_tutorial.audit.review import Review, SetAside
 from cpo_tutorial.data.tables.cells import Cells
-from cpo_tutorial.data.tables.concepts import UNKNOWN, YES_NO, ConceptColumn
+from cpo_tutorial.data.tables.concepts import ConceptColumn
 from cpo_tutorial.data.tables.formats import read_cells
 from cpo_tutorial.data.tables.options import TableOptions
 from cpo_tutorial.data.tables.paths import find_images
-from cpo_tutorial.data.tables.reader import LabelTable, column_named
+from cpo_tutorial.data.tables.reader import LabelTable
+from cpo_tutorial.data.tables.reviews import NONE, REVIEW_COLUMNS, TRUTHS, answered_rows
 
-REVIEW_COLUMNS = ("image", "concept", "truth")
 SHOWN = 200
-NONE = "(none)"
-TRUTHS = YES_NO | {"1": 1, "0": 0, "1.0": 1, "0.0": 0, "1,0": 1, "0,0": 0}
 
 
 class Question(NamedTuple):
@@ -101,9 +99,7 @@ def read_reviews(
     set_aside: dict[tuple[str, ...], SetAside] = {}
     for source in sources:
         try:
-            cells = _answered_rows(
-                read_cells(source, REVIEW_COLUMNS, TableOptions(encoding=encoding))
-            )
+            cells = answered_rows(source, encoding)
             for each in _enter(cells, table, folder, truth, seen):
                 set_aside[each.cells[:2]] = each
         except InputError as error:
@@ -115,14 +111,6 @@ def read_reviews(
             raise InputError(f"The review is of another table: {gone}, or for any of its images.")
         notice(f"Answers that are set aside: {len(set_aside):,}. For instance, {gone}.")
     return Review(truth, seen if seen.isfinite().any() else None, tuple(set_aside.values()))
-
-
-def _answered_rows(cells: Cells) -> Cells:
-    names = {name: column_named(cells, name) for name in REVIEW_COLUMNS}
-    if labels := [header for header in cells.columns if key(header) == "label"]:
-        names["label"] = labels[0]
-    filled = [n for n, text in enumerate(cells.columns[names["truth"]]) if key(text) not in UNKNOWN]
-    return cells.take(filled, names)
 
 
 def _enter(

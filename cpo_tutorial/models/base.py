@@ -134,6 +134,7 @@ class ConceptModel(nn.Module):
     grid: Any = None  # On which it knows features again, if they were rounded.
     split_by = "content"  # How a table's test rows were drawn for it.
     calibration: Any = None
+    familiar: Any = None  # A summary of its training set, by which it knows a foreign image.
 
     def __init__(self, architecture: Architecture, pretrained: bool = True) -> None:
         super().__init__()

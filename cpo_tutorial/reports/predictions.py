@@ -1,6 +1,6 @@
 """A model's answers for a person to read: one explanation, the page and the table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -25,6 +25,11 @@ class Explanation:
             the class's probability).
         check_first: The concept with the most at stake, if any has some.
         runner_up: The class with the next highest logit.
+        reasons: A row for each column of the table, the weightiest first. It has the model's
+            ``answer`` with its ``probability``, and the next likeliest answer, ``otherwise``.
+            ``favours`` is what the class's lead over the runner-up, in logits, would lose if an
+            expert corrected the column to that.
+        unfamiliar: Whether the image lies far from the training set. ``None`` is not known.
         exact: Whether, as in a CBM, the baseline is the same for every image and the parts
             make up the rest of the logit.
     """
@@ -39,6 +44,9 @@ class Explanation:
     exact: bool
     calibrated: bool = True
     runner_up: str = ""
+    runner_up_probability: float = 0.0
+    reasons: pd.DataFrame = field(default_factory=pd.DataFrame)
+    unfamiliar: bool | None = None
 
     def __repr__(self) -> str:
         return render("explanation.txt", why=self).decode().strip()
@@ -53,6 +61,7 @@ def write_predictions(
 ) -> None:
     """``words`` and ``numbers`` are the table's columns. Each of ``explained`` gets a card."""
     cards = [(why, image and thumbnail(image)) for why, image in explained]
-    page = render(PAGE, cards=cards, count=len(words), skipped=skipped)
+    strange = int(numbers["unfamiliar"].sum())
+    page = render(PAGE, cards=cards, count=len(words), strange=strange, skipped=skipped)
     table = inert_table(words).join(numbers.rename(columns=inert))
     write_files({out / PAGE: page, out / TABLE: csv_parts(table, "%.4f")})

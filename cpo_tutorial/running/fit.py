@@ -17,6 +17,7 @@ from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.alignment import data_for
 from cpo_tutorial.running.calibration import calibration_of
 from cpo_tutorial.running.class_head import refit_class_head
+from cpo_tutorial.running.familiarity import summary_of
 from cpo_tutorial.running.leaks import remember
 from cpo_tutorial.running.probes import check_repeats, probe
 from cpo_tutorial.running.sharpness import SharpnessAwareStage
@@ -59,7 +60,8 @@ def fit(
         checkpoint: A folder to save the run in after each epoch, and to resume it from.
         checkpoint_minutes: The least time between two saves.
         watch: Called with the model after each epoch. Its numbers join the history.
-        calibrate: With ``False``, the model is left without a calibration.
+        calibrate: With ``False``, the model is left without a calibration, and cannot tell
+            an unfamiliar image.
 
     Returns:
         A row for each epoch, with the training loss and the validation scores.
@@ -78,7 +80,7 @@ def fit(
         saver = Checkpoint(checkpoint, checkpoint_minutes)
 
     model.backbone.measure(data.train.inputs)
-    model.calibration = None  # It was that of other weights.
+    model.calibration = model.familiar = None  # They were those of other weights.
     remember(model, data.train)
     with seeded(seed, "dropout"):
         for stage in _resume(saver, todo, data) if saver else todo:
@@ -88,6 +90,7 @@ def fit(
         refit_class_head(model, data, recipe.randint, seed)
     if calibrate:
         model.calibration = calibration_of(model, data.val, columns_from=data)
+        model.familiar = summary_of(model, data)
     return pd.DataFrame([row for stage in todo for row in stage.history()])
 
 

@@ -13,6 +13,7 @@ from cpo_tutorial.metrics import validation_score
 from cpo_tutorial.models import ConceptModel
 from cpo_tutorial.running.calibration import calibration_of
 from cpo_tutorial.running.evaluate import evaluate
+from cpo_tutorial.running.familiarity import summary_of
 from cpo_tutorial.running.finetuning import FrozenStart, inputs_for, new_model, validated
 from cpo_tutorial.running.fit import Watch, fit
 from cpo_tutorial.running.inputs import Data, Source, resolve
@@ -61,7 +62,7 @@ def run(
     kept = folder.kept_defaults() if folder else {}
     source = resolve(data, settings, root, download, progress, kept)
     with folder.claimed() if folder else nullcontext():
-        return pipeline(source, source.settings, folder, progress=progress)
+        return pipeline(source, source.settings, folder, keeps_model=True, progress=progress)
 
 
 def pipeline(
@@ -71,12 +72,14 @@ def pipeline(
     *,
     score_on: str = "test",
     watch: Watch | None = None,
+    keeps_model: bool = False,
     progress: bool = False,
 ) -> Run:
     """The path of every run, be it ``run``'s, a sweep's, a comparison's or the benchmark's.
 
     Args:
         score_on: ``"val"`` for a try in tuning, which must not read the test split.
+        keeps_model: Whether anyone will predict with it. A sweep keeps only the scores.
     """
     # Load the images or features, as the model will see them.
     clean = source.prepared
@@ -111,6 +114,7 @@ def pipeline(
 
     # Calibrate.
     model.calibration = calibration_of(model, data.val, columns_from=clean)
+    model.familiar = summary_of(model, data) if keeps_model else None
 
     # Score.
     metrics = {

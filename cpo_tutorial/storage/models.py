@@ -22,6 +22,8 @@ from cpo_tutorial.storage import version_1
 from cpo_tutorial.storage.settings import ABSENT, Values
 
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+#: Among the weights, the tensors that summarise the training set begin with this.
+SUMMARY = "familiar/"
 
 
 def save_model(model: ConceptModel, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -44,7 +46,8 @@ def description(model: ConceptModel) -> dict[str, Any]:
 
 
 def model_files(model: ConceptModel) -> dict[str, bytes]:
-    weights = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    tensors = model.state_dict() | {SUMMARY + k: v for k, v in (model.familiar or {}).items()}
+    weights = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
     fitted = {
         "calibration": model.calibration and asdict(model.calibration),
         "split_by": model.split_by,
@@ -81,7 +84,12 @@ def load_model(
         loaded = models.build_model(Architecture(**stored), pretrained=False)
         loaded.split_by = split_by
         loaded.calibration = fitted and Calibration(**fitted)
-        loaded.load_state_dict(load_file(folder / WEIGHTS))
+        weights = load_file(folder / WEIGHTS)
+        summary = [name for name in weights if name.startswith(SUMMARY)]
+        loaded.familiar = {
+            name.removeprefix(SUMMARY): weights.pop(name) for name in summary
+        } or None
+        loaded.load_state_dict(weights)
         with safe_open(folder / WEIGHTS, "pt") as file:
             seen = file.metadata() or {}
         loaded.trained_on = frozenset(seen.get("trained_on", "").split())
