@@ -19,11 +19,12 @@ from cpo_tutorial.losses import LOSSES
 from cpo_tutorial.reports.leaderboard import FILES, write_leaderboard
 from cpo_tutorial.running.defaults import make_settings
 from cpo_tutorial.running.settings import checked_all
+from cpo_tutorial.views.board_figure import USUALLY_SHOWN
 
 #: What an entry may set. All else is the protocol's, and the same for everyone.
 OWN_CHOICES = (
     *("loss", "model", "randint", "repair", "repair_kind", "soft_repair", "bounded_repair"),
-    *("concept_weight", "sharpness"),
+    *("concept_weight", "learning_rate", "sharpness"),
     *("class_prior", "imbalance_weights", "auxiliary_weight", "embedding_samples"),
     *(name for loss in LOSSES.values() for name in loss.options.values()),
 )
@@ -36,6 +37,7 @@ def benchmark(
     *,
     tracks: str | Iterable[str] | None = None,
     seeds: int | Iterable[int] = 5,
+    shown: Iterable[str] = USUALLY_SHOWN,
     executor: Executor | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -43,23 +45,27 @@ def benchmark(
 
     Args:
         methods: For each name its settings, such as ``{"Mine": {"loss": function}}``. They may
-            choose the loss and the model with their options, ``randint``, ``repair``, and three
-            values of ``concept_weight``. With ``{}``, the recorded board alone is written.
+            choose the loss and the model with their options, ``randint``, ``repair``, a
+            ``learning_rate``, and three values of ``concept_weight``. With ``{}``, the recorded
+            board alone is written.
         out: A folder for ``leaderboard.csv``, ``.md``, ``.tex`` and ``.html``, for ``noise.pdf``
             and ``.png``, and for the runs. Those that are there are used again.
         tracks: The default is all of them. The first is ``"cub_clean"``.
         seeds: How many, or which. The recorded methods always show their five.
+        shown: The recorded methods that the figure draws beside yours.
         executor: As in ``sweep``.
 
     Returns:
-        A row for each ``method``, ``track`` and ``seed``, with the scores of the try that
-        validated best. If every try failed, the scores are NaN and ``error`` says why.
+        A row for each ``method``, ``track`` and ``seed``, with its test scores. If a run
+        failed, they are NaN and ``error`` says why.
     """
     path, board = recorded.experiment_path("benchmark"), recorded.results("benchmark")
     known = list(board["track"].unique())
     chosen = known if tracks is None else _listed("tracks", tracks)
     for track in chosen:
         check_name("track", track, known)
+    for method in (shown := [shown] if isinstance(shown, str) else [*shown]):
+        check_name("recorded method", method, board["method"].unique())
     plans = _plans(path, methods, {*board["method"]}, _seeds(seeds))
     plans = [plan for track in chosen for plan in plans if plan.track == track]
     best_device()  # One that is not there would fail every run.
@@ -70,11 +76,10 @@ def benchmark(
         runs = [board.assign(source="recorded")]
         if plans:
             runner = Runner(path.parent, out.absolute() / "runs", None, False, executor, progress)
-            wanted = [plan.settings for plan in plans]
-            own = runner.tabulate("calibrated", plans, wanted, out / "runs.csv")
+            own = runner.tabulate("calibrated", plans, out / "runs.csv")
             runs.append(own.assign(source="yours"))
-        best = recorded.best_tries(pd.concat(runs, ignore_index=True))
-        write_leaderboard(best, chosen, out)
+        best = recorded.board_scores(pd.concat(runs, ignore_index=True))
+        write_leaderboard(best, chosen, shown, out)
     return best[best["track"].isin(chosen)].reset_index(drop=True)
 
 
@@ -96,19 +101,18 @@ def _plans(path: Path, methods: Any, taken: set[str], seeds: list[int]) -> list[
             weights = _listed("concept_weight", entry.pop("concept_weight"))
             if len(weights) > TRIES:
                 raise InputError(f"Every method gets {TRIES} values of concept_weight, no more.")
-            entry["grid"] = {"concept_weight": weights}
+            entry |= (
+                {"tune": {"concept_weight": weights}}
+                if weights[1:]
+                else {"concept_weight": weights[0]}
+            )
     if not entries:
         return []
-    usual = dict.fromkeys(p.settings["concept_weight"] for p in _usual_plans(path))
-    grid = {"seed": seeds, "concept_weight": [*usual]}
-    plans = read_experiment(path, methods=entries, grid=grid).plans
+    plans = read_experiment(path, methods=entries, grid={"seed": seeds}).plans
     for plan in plans:  # A setting that cannot work is named before anything is run.
-        make_settings(**plan.settings)
+        for values in plan.trials or [plan.settings]:
+            make_settings(**values)
     return plans
-
-
-def _usual_plans(path: Path) -> list[Plan]:
-    return read_experiment(path, methods={}).plans
 
 
 def _seeds(seeds: Any) -> list[int]:
@@ -124,7 +128,7 @@ def _listed(name: str, given: Any) -> list[Any]:
 
 
 def _check_unused(out: Path) -> None:
-    check_replaceable(out / "leaderboard.csv", out / "runs.csv")
+    check_replaceable(out / "leaderboard.csv", out / "runs.csv", out / "runs.tuning.csv")
     there = [name for name in FILES if (out / name).exists()]
     if there and not (out / "leaderboard.csv").exists():
         raise InputError(f"{out} holds a {there[0]} that is not ours. Choose another folder.")

@@ -66,7 +66,7 @@ def compare_losses(
         of_the_data = {name: getattr(source.settings, name) for name in OF_THE_DATA}
         plans = _plans(settings | of_the_data, grids, seeds)
         runner = Runner(out, out.absolute() / "runs", progress=progress, source=source)
-        runs = runner.tabulate("folds", plans, [plan.settings for plan in plans], out / "runs.csv")
+        runs = runner.tabulate("folds", plans, out / "runs.csv")
 
         done, methods = runs[runs["error"] == ""], list(runs["method"].unique())
         if len(done.value_counts(["method", "seed"])) < len(methods) * seeds:

@@ -33,6 +33,7 @@ from cpo_tutorial.storage.settings import ABSENT, Values
 Outcome = Job | Exception
 #: A data set with its address, or the reason why it could not be loaded.
 Found = tuple[Source, Address | None] | Exception
+TRIES = ".tuning.csv"
 
 
 def sweep(
@@ -65,8 +66,8 @@ def sweep(
     measure, plans = MEASURES[study.measure], study.plans
     if idle := [name for plan in plans for name in plan.settings if name in measure.ignores]:
         notice(f"{idle[0]} has no effect on the measure {study.measure!r}, and is not recorded.")
-    results, tried = (out / f"{path.stem}{ending}" for ending in (".csv", ".tuning.csv"))
-    check_replaceable(results, tried)
+    results = out / f"{path.stem}.csv"
+    check_replaceable(results, results.with_suffix(TRIES))
     check_writable(out)
     minutes = typed("checkpoint_minutes", checkpoint_minutes, NotNegative | None)
     best_device()  # One that is not there would fail every run.
@@ -79,16 +80,7 @@ def sweep(
         progress,
         checkpoint_minutes=minutes,
     )
-
-    # Plans that are tuned at the same point share their trials.
-    trials = {digest(p.method, v): (p.method, v) for p in plans for v in p.trials}
-    outcomes = runner.run(measure.tuning_task, [values for _, values in trials.values()])
-    tuning = dict(zip(trials, outcomes, strict=True))
-    if trials:
-        write_results([_trial_row(*trials[key], tuning[key]) for key in trials], tried)
-
-    chosen = [_best(p, [tuning[digest(p.method, values)] for values in p.trials]) for p in plans]
-    return runner.tabulate(study.measure, plans, chosen, results)
+    return runner.tabulate(study.measure, plans, results)
 
 
 def _best(plan: Plan, trials: list[Outcome]) -> Values | Exception:
@@ -110,9 +102,9 @@ def _scores(trial: Outcome) -> Values:
     return {name: row.get(name) for name in VALIDATION}
 
 
-def _trial_row(method: str, values: Values, trial: Outcome) -> Values:
+def _trial_row(plan: Plan, values: Values, trial: Outcome) -> Values:
     error = explained(trial) if isinstance(trial, Exception) else ""
-    return {"method": method, **as_cells(values), **_scores(trial), "error": error}
+    return {**plan.names, **as_cells(values), **_scores(trial), "error": error}
 
 
 def _rows(plan: Plan, outcome: Outcome, measure: Measure) -> list[Values]:
@@ -139,9 +131,9 @@ class Runner:
     #: A failure is kept too, so that a failed download is tried only once.
     sources: dict[str, Found] = field(default_factory=dict)
 
-    def tabulate(
-        self, name: str, plans: list[Plan], chosen: Sequence[Values | Exception], path: Path
-    ) -> pd.DataFrame:
+    def tabulate(self, name: str, plans: list[Plan], path: Path) -> pd.DataFrame:
+        """Tune and run the plans. Their table goes to ``path``, and any tries beside it."""
+        chosen = self._tuned(MEASURES[name].tuning_task, plans, path.with_suffix(TRIES))
         ended = list(zip(plans, self.run(name, chosen), strict=True))
         first_failures: dict[str, Plan] = {}
         for plan, outcome in ended:
@@ -150,6 +142,15 @@ class Runner:
         for reason, plan in first_failures.items():
             notice(f"Failed: {', '.join(f'{k}={v}' for k, v in plan.settings.items())}. {reason}")
         return write_results([row for each in ended for row in _rows(*each, MEASURES[name])], path)
+
+    def _tuned(self, task: str, plans: list[Plan], path: Path) -> list[Values | Exception]:
+        # Plans that are tuned at the same point share their trials.
+        trials = {digest(p.names, v): (p, v) for p in plans for v in p.trials}
+        outcomes = self.run(task, [values for _, values in trials.values()])
+        tuning = dict(zip(trials, outcomes, strict=True))
+        if trials:
+            write_results([_trial_row(*trials[key], tuning[key]) for key in trials], path)
+        return [_best(p, [tuning[digest(p.names, values)] for values in p.trials]) for p in plans]
 
     def run(self, task: str, wanted: Sequence[Values | Exception]) -> list[Outcome]:
         """An outcome for each set of settings. One that is a failure already stays so."""

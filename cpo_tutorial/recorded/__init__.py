@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cpo_tutorial._support.errors import check_name
-from cpo_tutorial.experiments.comparisons import Rule, tuned
+from cpo_tutorial.experiments.comparisons import Rule
 from cpo_tutorial.experiments.experiment_file import read_experiment
 from cpo_tutorial.experiments.results import epoch_curves, intervention_curves, read_results
 
@@ -61,18 +61,19 @@ def results(name: str) -> pd.DataFrame:
     return read_results(experiment_path(name).with_suffix(".csv"))
 
 
-def best_tries(runs: pd.DataFrame) -> pd.DataFrame:
-    """Of the benchmark's runs, each method's best try on each track and seed."""
-    best = tuned(runs, within=["track"])
-    errors = best["error"].astype(object).fillna("")
-    best = best.assign(error=errors, source=best.get("source", "recorded"))
-    best.loc[best["model"] == "no_concepts", [*CONCEPT_SCORES, "concept_weight"]] = float("nan")
-    return best[[*BOARD, "noise", "concept_weight", "source", "error"]].reset_index(drop=True)
+def board_scores(runs: pd.DataFrame) -> pd.DataFrame:
+    """What the leaderboard shows of the benchmark's runs."""
+    runs = runs.reindex(columns=[*BOARD, "noise", "concept_weight", "source", "error", "model"])
+    runs = runs.astype({"source": object, "error": object})
+    runs = runs.fillna({"source": "recorded", "error": ""})
+    without = runs.pop("model") == "no_concepts"
+    runs.loc[without, [*CONCEPT_SCORES, "concept_weight"]] = float("nan")
+    return runs
 
 
 def by_flip_rate() -> pd.DataFrame:
-    """BCE, CPO and the posterior on the packed birds, at five flip rates, each at its best try."""
-    board, more = (best_tries(results(name)) for name in ("benchmark", "posterior_rates"))
+    """BCE, CPO and the posterior on the packed birds, at five flip rates."""
+    board, more = (board_scores(results(name)) for name in ("benchmark", "posterior_rates"))
     runs = pd.concat([board[board["method"].isin(more["method"])], more], ignore_index=True)
     return runs[runs["track"].str.match("cub_clean|cub_flips")]
 

@@ -18,7 +18,7 @@ from cpo_tutorial.views.style import INK, MATPLOTLIB, MUTED, Look
 
 CARD = f"background:#fff;color:{INK};border-radius:8px;padding:8px;margin:0;font-size:14px"
 ROW = "display:flex;flex-wrap:wrap;justify-content:center"
-MARKERS = {"o": "●", "s": "■", "D": "◆", "^": "▲", "v": "▼"}
+MARKERS = {"o": "●", "s": "■", "D": "◆", "^": "▲", "v": "▼", "*": "★", "P": "✚", "X": "✖"}
 PIXELS_PER_INCH = 92
 
 
@@ -47,7 +47,7 @@ class Plate:
         return f"Figure: {self.alt}"
 
     def _repr_html_(self) -> str:
-        keys = "".join(_key(str(name), look) for name, look in self.legend.items())
+        keys = "".join(legend_key(str(name), look) for name, look in self.legend.items())
         alts = [self.alt, *(f"Panel {n} of the same figure." for n in range(2, len(self.axes) + 1))]
         panels = "".join(map(_panel_html, self.figures, alts))
         note = f'<div style="text-align:center;color:{MUTED}">{escape(self.note)}</div>'
@@ -93,7 +93,7 @@ def _panel_html(figure: Figure, alt: str) -> str:
     )
 
 
-def _key(name: str, look: Look) -> str:
+def legend_key(name: str, look: Look) -> str:
     line = "╌" if look.dashed else "━"
     return (
         f'<span style="margin:2px 9px;white-space:nowrap"><span style="color:{look.colour}">'

@@ -68,6 +68,9 @@ WORDING = {
     "flipped": "flipped labels repeated",
     "rise_hidden": "rise, hidden part",
     "rise_others": "rise, other parts",
+    "own_block": "lost to a block on the part",
+    "other_block": "lost to a block on another",
+    "pointing": "on the right part",
     "hidden_auc": "tells them apart",
 }
 

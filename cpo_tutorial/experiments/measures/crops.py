@@ -56,7 +56,7 @@ def lost_to_crops(data: ConceptData, *, seed: int = 0) -> pd.DataFrame:
     if data.train.masks is not None:
         points, members, aspect = _toy_parts(data, data.train.masks)
     elif data.name == "cub" and isinstance(data.train.inputs, ImageFiles):
-        points, members, aspect = _cub_parts(data, data.train.inputs.paths)
+        points, members, aspect = cub_parts(data, data.train.inputs.paths)
     else:
         raise InputError(f"{data.name} does not say where its parts are. Use birds or cub.")
     rows = []
@@ -94,7 +94,7 @@ def _toy_parts(data: ConceptData, masks: Tensor) -> Parts:
     return points[None], members, torch.ones(len(masks))
 
 
-def _cub_parts(data: ConceptData, paths: tuple[Path, ...]) -> Parts:
+def cub_parts(data: ConceptData, paths: tuple[Path, ...]) -> Parts:
     folder = paths[0].parents[2]
     ids = read_index(folder).reset_index().set_index("path")["id"]
     wanted = ids[[f"{path.parent.name}/{path.name}" for path in paths]].to_numpy()
