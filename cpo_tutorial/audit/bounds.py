@@ -9,6 +9,8 @@ from cpo_tutorial.audit.columns import Columns
 STANDARD_ERRORS = 3
 #: Where words move within a group, they gather in the classes that have the group's other words.
 GATHERING = 3
+#: The quantile of all values' rates that stands in for one. One-sided noise raises half of them.
+HIGH_AMONG_RATES = 0.75
 #: A value this rare could be all flips or all true. It may lose over half of its cells only if
 #: the evidence knows of it, by a correlation of so many standard errors.
 RARE, KNOWN_TO_EVIDENCE = 0.1, 8
@@ -31,6 +33,9 @@ def share_allowed(
     blamed = labels * lacking
     removed = by_class(blamed).maximum(by_class(blamed.round()))
     rates = (blamed.sum(1) / lacking.sum(1)).nan_to_num()[:, None]
+    # If one class alone lacks a value, that value's rate is the class's own, and proves nothing.
+    alone = 2 * by_class(lacking) > lacking.sum(1, keepdim=True)
+    rates = rates.minimum(rates.quantile(HIGH_AMONG_RATES)).where(alone, rates)
     due = rates * by_class(lacking) * (GATHERING if words_move else 1)
     most = due + STANDARD_ERRORS * (due * (1 - rates)).sqrt() + 1
     factors = (due / removed).where(removed > most, 1)

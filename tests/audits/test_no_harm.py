@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cpo_tutorial import from_arrays, run
+from cpo_tutorial import add_noise, from_arrays, run
 from cpo_tutorial.audit import audit_labels, repair
 from cpo_tutorial.data import wbcatt_features
 
@@ -69,3 +69,15 @@ def test_a_run_says_what_its_repair_changed():
     changes = result.report.changes
     assert changes.lost.sum() + changes.gained.sum() == repair(data)[1].changed.sum() > 200
     assert "What the repair changed" in result.report.text(result.settings, result.metrics)
+
+
+@pytest.mark.parametrize("step", [3, 8])
+def test_a_value_that_one_class_alone_often_lacks_is_not_erased_there(step):
+    def thinned(data):
+        return data.map_splits(lambda split: split.take(slice(0, None, step)))
+
+    cells = wbcatt_features()
+    truth, dense = thinned(cells).train, cells.concept_names.index("chromatin_density::densely")
+    mended = repair(thinned(add_noise(cells, 0.1, kind="group", seed=4)), progress=False)[0].train
+    monocytes = truth.classes == cells.class_names.index("Monocyte")
+    assert mended.concepts[monocytes & (truth.concepts[:, dense] == 1), dense].mean() > 0.7
