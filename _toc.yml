@@ -6,6 +6,7 @@ parts:
       - file: notebooks/00_build_it
       - file: book/playground
       - file: book/assignment
+      - file: book/lectures
   - caption: The method
     numbered: 1
     chapters:
@@ -30,10 +31,12 @@ parts:
       - file: notebooks/13_your_own_data
       - file: notebooks/14_real_noise
       - file: notebooks/15_infer_the_labels
+      - file: notebooks/16_where_it_looks
   - caption: The verdict
     chapters:
       - file: book/leaderboard
       - file: book/scorecard
+      - file: notebooks/evidence
       - file: book/limits
   - caption: To look up
     chapters:

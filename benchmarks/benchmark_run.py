@@ -1,6 +1,6 @@
 """What a run of the benchmark costs beside a bare loop, and what the posterior adds.
 
-Both sides do one seed's three tries on the packed birds with 0.2 flips, and score each on the test
+Both sides do three values of λ on the packed birds with 0.2 flips, and score each on the test
 split. Ours also validates after each epoch, calibrates, and writes its runs to disk.
 """
 
@@ -36,7 +36,7 @@ PARTS = {
 def bare_run(data: ConceptData, weight: float) -> None:
     hidden = [nn.Dropout(0.1), nn.Linear(128, 512), nn.ReLU(), nn.Dropout(0.6)]
     concepts, head = nn.Sequential(*hidden, nn.Linear(512, 112)), nn.Linear(112, 200)
-    groups = [{"params": concepts.parameters()}, {"params": head.parameters(), "lr": 0.06}]
+    groups = [{"params": concepts.parameters()}, {"params": head.parameters(), "lr": 0.04}]
     optimizer = torch.optim.AdamW(groups, RECIPE["learning_rate"], weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, RECIPE["epochs"])
     train, (deviation, mean) = data.train, torch.std_mean(data.train.inputs, 0)
@@ -58,16 +58,16 @@ def bare_run(data: ConceptData, weight: float) -> None:
 
 def our_runs(method: str) -> None:
     plans = [p for p in read_experiment(PATH).plans if (p.method, p.track) == (method, TRACK)]
-    seed = {"seed": next(SEEDS)}
+    seed = {"seed": next(SEEDS), "repair_validation": False, "refit_head": False}
     with tempfile.TemporaryDirectory() as folder:
         runner = Runner(PATH.parent, Path(folder), progress=False)
-        runner.run("calibrated", [plan.settings | seed for plan in plans[:3]])
+        runner.run("calibrated", [values | seed for values in plans[0].trials])
 
 
 def main() -> None:
     data = add_noise(cub_features(), 0.2)
     rivals = {name: partial(our_runs, name) for name in ("CBM-BCE + RandInt", "Posterior")}
-    times = race(rivals | {"bare": lambda: [bare_run(data, w) for w in (5, 1, 25)]}, rounds=2)
+    times = race(rivals | {"bare": lambda: [bare_run(data, w) for w in (10, 2, 50)]}, rounds=2)
     print({name: f"{each / 3:.2f} s a run" for name, each in times.items()})
     report("ours / bare", times["CBM-BCE + RandInt"] / times["bare"], at_most=1.3)
     report("posterior / plain", times["Posterior"] / times["CBM-BCE + RandInt"], at_most=2)

@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from cpo_tutorial.views.plates import Html
-from cpo_tutorial.views.tables import anchor_of
 
 MARKS = {
     "holds": "●",
@@ -38,16 +37,15 @@ def claim_rows(card: pd.DataFrame, chapters: str) -> Html:
 
 def _claim(tests: pd.DataFrame, chapters: str) -> str:
     claim = {key: escape(str(value)) for key, value in tests.iloc[0].items()}
-    page, _, anchor = claim["evidence"].partition("#")
-    rows = tests.to_dict("index").items()
-    lines = "".join(_test(test, f"{chapters}/{page}.html#{anchor_of(row)}") for row, test in rows)
+    lines = "".join(
+        _test(test, f"{chapters}/{test['evidence'].replace('#', '.html#')}")
+        for test in tests.to_dict("records")
+    )
     return (
         f'<div class="cpo-claim" data-verdict="{claim["verdict"]}">'
         f'<p><span class="cpo-verdict">{MARKS[claim["verdict"]]} {claim["verdict"]}</span> '
         f"<strong>{claim['claim']}</strong> ({claim['source']})</p>{lines}"
-        f'<p class="cpo-next">{claim["next"]} '
-        f'<a href="{chapters}/{page}.html#{anchor}">Evidence in chapter {int(page[:2])}</a>'
-        "</p></div>"
+        f'<p class="cpo-next">{claim["next"]}</p></div>'
     )
 
 

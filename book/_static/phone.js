@@ -24,6 +24,19 @@ document.addEventListener("DOMContentLoaded", () => {
     if (tooWide() || isCramped(table)) table.classList.add("cpo-cards");
   }
 
+  tables.forEach(fit);
+
+  // Maths and plots are drawn late, and move a section that a link has led to. So we hold it in
+  // place until the reader takes over. After Back or a reload, the browser knows better.
+  const target = location.hash && document.getElementById(decodeURIComponent(location.hash.slice(1)));
+  if (target && performance.getEntriesByType("navigation")[0]?.type === "navigate") {
+    const holder = new ResizeObserver(() => target.scrollIntoView({ behavior: "instant" }));
+    holder.observe(article);
+    for (const input of ["wheel", "touchstart", "pointerdown", "keydown", "hashchange"]) {
+      addEventListener(input, () => holder.disconnect(), { once: true, capture: true, passive: true });
+    }
+  }
+
   // A table's own size changes when its maths is drawn, or the folded cell that holds it is opened.
   const observer = new ResizeObserver(() => requestAnimationFrame(() => tables.forEach(fit)));
   tables.forEach((table) => observer.observe(table.parentElement));

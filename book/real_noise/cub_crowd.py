@@ -85,7 +85,7 @@ def audits() -> pd.DataFrame:
 
 
 def cures() -> pd.DataFrame:
-    """The benchmark's "Posterior" at its middle λ, with one thing changed at a time."""
+    """The posterior in the main setting, with one thing changed at a time."""
     everything = table(np.arange(len(ANSWERS)))
     alone = repair(CROWD, bounded=False, progress=False)[1]
     arms = {
@@ -96,7 +96,7 @@ def cures() -> pd.DataFrame:
         "sequential class head": (alone, {"model": "cbm_sequential"}),
         "independent class head": (alone, {"model": "cbm_independent"}),
     }
-    recipe = recorded.recipe("benchmark", "Posterior") | {"repair": False, "soft_repair": False}
+    recipe = recorded.recipe("cub_controls", "CPO expected") | {"concept_weight": 15}
     recipe = {name: value for name, value in recipe.items() if name not in ("data", "labels")}
     results = []
     for name, (found, changes) in arms.items():

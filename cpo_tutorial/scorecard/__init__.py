@@ -57,12 +57,15 @@ def scorecard(results: pd.DataFrame | Mapping[str, pd.DataFrame] | None = None) 
     for claim in book["claims"]:
         tests = []
         for test in claim["tests"]:
+            of_table = book["evidence"].get(test.get("table"), claim.get("evidence"))
+            shown = {"evidence": test.get("evidence", of_table)}
             if "theory" in test:
-                tests += [] if own else [_theory_row(test)]
+                tests += [] if own else [_theory_row(test) | shown]
             elif not own or test.get("general", True):
                 scale = "your runs" if own else book["scales"][test["table"]]
-                tests.append(_results_row(test, table(test["table"]), rule, own) | {"scale": scale})
-        about = {key: claim[key] for key in ("claim", "topic", "source", "evidence", "next")}
+                row = _results_row(test, table(test["table"]), rule, own)
+                tests.append(row | {"scale": scale} | shown)
+        about = {key: claim[key] for key in ("claim", "topic", "source", "next")}
         verdict = _verdict({test["finding"] for test in tests} - {"not run", "one seed"})
         rows += [about | {"verdict": verdict} | test for test in tests]
     return pd.DataFrame(rows)

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 INK, MUTED, FAINT = "#222222", "#6b6b6b", "#e4e4e4"
-# Okabe and Ito's palette, with four more colours. Markers and dashes repeat the message.
-VERMILION, ORANGE, BLUE, SKY = "#D55E00", "#E69F00", "#0072B2", "#56B4E9"
-PINK, GREEN, INDIGO, OLIVE, WINE = "#CC79A7", "#009E73", "#332288", "#8C7A1E", "#882255"
-VIOLET = "#9467BD"
+# After Okabe and Ito's palette, but each has a contrast of 3 to 1 on a light page and on a dark
+# one. That leaves little difference in lightness, so markers and dashes repeat the message.
+VERMILION, ORANGE, BLUE, SKY = "#D55E00", "#AD7F00", "#0F7CC4", "#2A93A8"
+PINK, GREEN, INDIGO, OLIVE, WINE = "#CC4F9A", "#009468", "#7B6FE0", "#7A8A1E", "#D1505F"
+VIOLET, BROWN, GREY = "#A565C8", "#A6744A", "#808080"
 
 
 class Look(NamedTuple):
@@ -23,23 +24,24 @@ _METHODS = {
     ("CPO expected", "CPO sampled"): Look(SKY, "^"),
     ("CBM-CPO, no RandInt",): Look(VIOLET, "v"),
     ("CPO + prior", "CPO + class prior"): Look(INDIGO, "v"),
-    ("Label smoothing",): Look(MUTED, "v", dashed=True),
-    ("Focal",): Look(INK, "D", dashed=True),
+    ("Label smoothing",): Look(GREY, "v", dashed=True),
+    ("Focal",): Look(SKY, "D", dashed=True),
     ("GCE",): Look(WINE, "^"),
-    ("Posterior", "Posterior, BCE", "chosen images"): Look(INDIGO, "D"),
-    ("No concepts",): Look("#8a8a8a", "s"),
-    ("Forward, told 0.3", "Forward, told 0.2"): Look(OLIVE, "D", dashed=True),
+    ("Posterior", "Posterior, BCE", "chosen images"): Look(PINK, "D"),
+    ("Class vote",): Look(INDIGO, "s", dashed=True),
+    ("No concepts",): Look(GREY, "s"),
+    ("Forward, told 0.3", "Forward correction"): Look(OLIVE, "D", dashed=True),
     ("CBM-BCE + temperature",): Look(WINE, "s", dashed=True),
     ("CBM-CPO + temperature",): Look(INDIGO, dashed=True),
-    ("CEM-BCE",): Look(PINK, "s", dashed=True),
+    ("CEM-BCE",): Look(VIOLET, "s", dashed=True),
     ("CEM-CPO",): Look(GREEN, dashed=True),
     ("Coop-CBM",): Look(OLIVE, "v"),
-    ("ProbCBM",): Look(INK, "^"),
-    ("ProbCBM sequential",): Look(MUTED, "v", dashed=True),
+    ("ProbCBM",): Look(BROWN, "^"),
+    ("ProbCBM sequential",): Look(BROWN, "v", dashed=True),
 }
 LOOKS = {name: look for names, look in _METHODS.items() for name in names}
 # Whatever is not a method is grey, so that a colour never means two things.
-_OTHERS = [Look(INK, dashed=True), Look("#8a8a8a", "s"), Look("#bbbbbb", "^", True), Look(INK, "v")]
+_OTHERS = [Look(INK, dashed=True), Look(GREY, "s"), Look("#949494", "^", True), Look(INK, "v")]
 #: A reader's own methods, on the benchmark's figure.
 NEWCOMERS = [Look("#000000", "*"), Look("#000000", "P", True), Look("#000000", "X")]
 

@@ -1,6 +1,5 @@
 """Tables for reading."""
 
-import re
 from collections.abc import Sequence
 
 import pandas as pd
@@ -12,13 +11,13 @@ from cpo_tutorial.views.style import wording
 SCORES = ("task_accuracy", "concept_auc", "concept_balanced_accuracy", "corrected_accuracy")
 
 
-def table(frame: pd.DataFrame, digits: int = 3, style: str = "") -> Html:
+def table(frame: pd.DataFrame, digits: int = 3) -> Html:
     """A data frame with its columns in words."""
     named = any(name is not None for name in frame.index.names)
     shown = frame.reset_index() if named or frame.index.inferred_type == "string" else frame
     shown = shown.rename(columns=lambda name: "" if name == "index" else wording(name))
     shown = shown.rename_axis(columns=None).apply(_as_text, digits=digits, first=shown.columns[0])
-    classes = f"cpo-table {'cpo-two-names' if _second_holds_names(shown) else style}".strip()
+    classes = f"cpo-table {'cpo-two-names' if _second_holds_names(shown) else ''}".strip()
     html = shown.to_html(index=False, border=0, classes=classes)
     return Html(f'<div style="overflow-x:auto">{html}</div>', shown.to_string(index=False))
 
@@ -87,21 +86,3 @@ def _as_text(column: pd.Series, digits: int, first: object) -> pd.Series:
     else:
         text = column.map(wording if column.name == "score" else str)
     return text.where(column.notna(), "")
-
-
-def claims(card: pd.DataFrame, chapter: int) -> Html:
-    """The rows of ``scorecard()`` that were run, and whose evidence is in a chapter."""
-    rows = card[card["evidence"].str.startswith(f"{chapter:02}") & card["fits"].notna()]
-    text = rows[["ours", "low", "high"]].map(lambda value: f"{round(value, 3) + 0:.3f}")
-    ends = (" (" + text["low"] + " to " + text["high"] + ")").where(rows["low"].notna(), "")
-    test = rows["source"] + ": " + rows["test"] + " (" + rows["scale"] + ")"
-    ours = text["ours"] + ends + ", " + rows["finding"]
-    shown = table(pd.DataFrame({"test": test, "ours": ours}), style="cpo-wraps")
-    anchors = (f'<span id="{anchor_of(number)}"></span>' for number in rows.index)
-    shown.html = re.sub(r"<tr>\s*<td>", lambda start: start[0] + next(anchors), shown.html)
-    return shown
-
-
-def anchor_of(row: object) -> str:
-    """Where a row of the scorecard is in its chapter's page."""
-    return f"test-{row}"

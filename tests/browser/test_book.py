@@ -9,11 +9,23 @@ from driving import swipe
 from playwright.sync_api import expect
 
 ROOT = Path(__file__).parents[2]
+SITE = ROOT / "_build/html"
 TOC = (ROOT / "_toc.yml").read_text()
 PAGES = re.findall(r"(?:root|file): (\S+)", TOC)
 UNFOLD = """async () => {
   document.querySelectorAll("article details").forEach((each) => (each.open = true));
   for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame);
+}"""
+SETTLED = """async (id) => {
+  await window.MathJax?.startup?.promise;
+  const root = document.documentElement, target = document.getElementById(id);
+  const top = () => target.getBoundingClientRect().top;
+  for (let still = 0, was; still < 8; was = top()) {
+    await new Promise(requestAnimationFrame);
+    still = was === top() ? still + 1 : 0;
+  }
+  const atEnd = scrollY + innerHeight >= root.scrollHeight - 2;
+  return [top(), atEnd, getComputedStyle(root).scrollBehavior];
 }"""
 BROKEN_WORDS = """cells => cells.flatMap((cell) => {
   const texts = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT), broken = [];
@@ -32,7 +44,7 @@ BROKEN_WORDS = """cells => cells.flatMap((cell) => {
 @pytest.mark.parametrize("name", PAGES)
 @pytest.mark.parametrize("site", ["file"], indirect=True)  # A browser allows less from disk.
 def test_a_page_draws_its_maths_and_plots_and_fits_a_phone(page, site, name):
-    page.set_viewport_size({"width": 390, "height": 800})
+    page.set_viewport_size({"width": 320, "height": 800})
     page.goto(f"{site}/{name}.html")
     article = page.locator("article.bd-article")
     expect(article.locator(".math:not(:has(mjx-container))")).to_have_count(0, timeout=30_000)
@@ -40,7 +52,7 @@ def test_a_page_draws_its_maths_and_plots_and_fits_a_phone(page, site, name):
     expect(article.locator(".cpo-plotly:not(:has(.scatterlayer .trace))")).to_have_count(0)
     prose = " ".join(article.locator("p, td").all_inner_texts())
     assert "$" not in prose.replace("$CPO_", "")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
     starts = "all => all.map(equation => equation.getBoundingClientRect().left)"
     assert min(page.locator("div.math mjx-container").evaluate_all(starts), default=0) >= 0
     cut_off = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText)"
@@ -61,14 +73,52 @@ def test_the_contents_drawer_closes_after_a_tap(page, site):
     expect(page.locator("#exercises h2")).to_be_in_viewport()
 
 
-def test_a_number_on_the_scorecard_leads_to_its_own_row(page, site):
+def test_a_number_on_the_scorecard_leads_to_its_runs(page, site):
     page.goto(f"{site}/book/scorecard.html")
     test = page.locator(".cpo-test", has_text="sequential CPO − sequential BCE")
     test.get_by_role("link").click()
-    page.wait_for_url("**/06_models.html#*")
-    row = page.locator("tr:has(:target)")
-    expect(row).to_contain_text("sequential CPO − sequential BCE")
-    expect(row.locator("td").first).not_to_have_css("background-color", "rgba(0, 0, 0, 0)")
+    page.wait_for_url("**/evidence.html#*")
+    expect(page.locator("section:has(> :target), section:target").last).to_contain_text(
+        "Sequential CPO"
+    )
+
+
+def links_to_sections():
+    """For each page, the sections that other pages link to."""
+    found = {}
+    for path in SITE.glob("[bn]*/*.html"):
+        article = path.read_text("utf-8").partition("<article")[2].partition("</article>")[0]
+        for target, anchor in re.findall(r'href="([^":#]+\.html)#([^"]+)"', article):
+            name = (path.parent / target).resolve().relative_to(SITE.resolve()).as_posix()
+            found.setdefault(name, set()).add(anchor)
+    return {name: anchors for name, anchors in found.items() if "bibliography" not in name}
+
+
+@pytest.mark.parametrize("site", ["file"], indirect=True)
+def test_every_link_to_a_section_lands_on_its_heading_on_a_phone(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(reduced_motion="no-preference")
+    links, missed = links_to_sections(), []
+    assert sum(map(len, links.values())) > 50
+    for name, anchors in links.items():
+        for anchor in sorted(anchors):
+            page.goto("about:blank")
+            page.goto(f"{site}/{name}#{anchor}")
+            top, at_end, scrolling = page.evaluate(SETTLED, anchor)
+            assert scrolling == "smooth"
+            if not -2 <= top <= (700 if at_end else 150):
+                missed.append((name, anchor, top))
+    assert missed == []
+
+
+@pytest.mark.parametrize("site", ["file"], indirect=True)
+def test_the_reader_chooses_the_methods_of_the_leaderboards_figure(page, site):
+    page.goto(f"{site}/book/leaderboard.html")
+    box = page.get_by_role("checkbox", name="ProbCBM")
+    line = page.locator(f'[data-method="{box.get_attribute("value")}"]').first
+    expect(line).to_have_css("display", "none")
+    box.check()
+    expect(line).not_to_have_css("display", "none")
 
 
 def test_wrapped_code_is_still_the_notebooks(page, site):

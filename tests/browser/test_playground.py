@@ -220,3 +220,23 @@ def test_it_has_the_books_colours_and_follows_the_theme(page, site):
     light = playground.pictures()
     page.evaluate("document.documentElement.dataset.theme = 'dark'")
     assert not {*playground.pictures()} & {*light}
+
+
+def test_after_back_from_a_heading_the_address_and_the_page_agree(page, site):
+    playground = Playground(page, site)
+    weights = playground.root.locator(".weight")
+    page.evaluate("location.hash = 'elsewhere'")
+    playground.button("True labels").click()
+    expect(weights).to_have_text(["λ = 30"] * 2)
+    page.go_back()
+    expect(weights).to_have_text(["λ = 5"] * 2)
+    assert "lambda=5" in page.url
+
+
+def test_a_tap_leaves_no_ring_over_the_label_that_it_flipped(page, site):
+    playground = Playground(page, site)
+    before = playground.pictures()
+    playground.maps.first.tap()
+    assert playground.pictures() != before
+    playground.maps.first.tap()
+    assert playground.pictures() == before

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from cpo_tutorial import compare_losses, predict_table, run
+from cpo_tutorial import compare_losses, explain, predict_table, run
 from cpo_tutorial.models import Architecture, build_model
 
 MARKUP = '<img src=x onerror="document.title=1"><b id=odd>{{ 7*7 }}&amp;'
@@ -38,8 +38,8 @@ def test_the_predictions_page(page):
     assert page.locator("img").count() == 1 and "Runner-up: " in text
     assert page.inner_text("figcaption > p:last-child strong") in page.inner_text("table")
     cells = page.locator("td:last-child").all_inner_texts()
-    *parts, logit = (float(cell.replace("−", "-")) for cell in cells)
-    assert len(parts) > 1 and sum(parts) == pytest.approx(logit, abs=0.04)
+    favours = explain(model, name)[0].reasons["favours"].tolist()
+    assert [float(cell.replace("−", "-")) for cell in cells] == pytest.approx(favours, abs=0.006)
 
 
 @pytest.fixture

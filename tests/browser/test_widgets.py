@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
-from driving import check_explorer, swipe, use_desk, use_dial, use_explorer
+from driving import check_explorer, numbers, swipe, use_desk, use_dial, use_explorer
 from playwright.sync_api import expect
 from plotly.offline import get_plotlyjs
 
@@ -188,3 +188,59 @@ def test_names_stay_text_in_every_kind_of_figure(page, few_birds):
     page.evaluate("figure => { Plotly.newPlot('plot', JSON.parse(figure)) }", plot.to_json())
     expect(page.locator(".legendtext").first).to_have_text(ODD_NAME)
     expect(page.locator(".ytitle")).to_have_text(ODD_NAME)
+
+
+EVERY_STATE = """(host) => {
+  const root = host.shadowRoot, [votes, image, rate] = root.querySelectorAll("input");
+  const values = ({ min, max, step }) =>
+    Array.from({ length: Math.round((max - min) / step) + 1 }, (_, n) => +min + n * step);
+  const faults = [];
+  let ties = 0;
+  for (const button of root.querySelectorAll("button")) {
+    button.click();
+    for (votes.value of values(votes)) for (image.value of values(image)) {
+      for (rate.value of values(rate)) {
+        rate.dispatchEvent(new Event("input"));
+        let step;
+        for (const reading of root.querySelectorAll(".reading")) {
+          step = Math.abs(reading.querySelector("[data-value]").dataset.value);
+          const [bar, fill] = [".bar", ".fill"].map(
+            (part) => reading.querySelector(part).getBoundingClientRect());
+          const shown = Math.min(bar.right, fill.right) - Math.max(bar.left, fill.left);
+          if (step > 1e-9 && shown < 4) faults.push([votes.value, image.value, rate.value]);
+        }
+        const isTie = root.querySelector(".verdict").textContent.includes("tie");
+        if (isTie !== step < 1e-9) faults.push(["tie", votes.value, image.value, rate.value]);
+        ties += isTie;
+      }
+    }
+  }
+  return [faults.slice(0, 5), ties];
+}"""
+
+
+@pytest.mark.parametrize("site", ["file"], indirect=True)
+def test_in_every_state_each_step_can_be_seen_and_a_tie_is_called_a_tie(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{site}/notebooks/15_infer_the_labels.html")
+    faults, ties = page.locator(".cpo-evidence").evaluate(EVERY_STATE)
+    assert faults == [] and ties > 0
+
+
+def test_on_a_phone_the_dials_bars_are_on_the_screen_with_its_slider(page, site):
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto(f"{site}/book/index.html")
+    slider, cards = (
+        page.locator(f".cpo-dial {part}").bounding_box() for part in ("input", ".cards")
+    )
+    assert 0 < cards["y"] + cards["height"] - slider["y"] < 600
+
+
+def test_a_block_on_the_part_that_a_model_looks_at_moves_its_answer(page, site):
+    page.goto(f"{site}/notebooks/16_where_it_looks.html")
+    widget = page.locator(".cpo-parts")
+    widget.locator("select").select_option(index=3)
+    widget.locator(".stage").scroll_into_view_if_needed()
+    before, ring = numbers(widget), widget.locator(".ring").bounding_box()
+    page.mouse.click(ring["x"] + ring["width"] / 2, ring["y"] + ring["height"] / 2)
+    assert len(before) == 3 and numbers(widget)[2] < before[2] - 0.1

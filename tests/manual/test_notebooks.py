@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +14,8 @@ from statistics import median
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from cpo_tutorial import recorded
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 ABSOLUTE_PATH = re.compile(r"""(?:^|[\s"'(=]|file://)(/[\w.-]+/[\w.-]|[A-Z]:\\+\w)""", re.MULTILINE)
@@ -76,7 +79,7 @@ def test_figures_have_captions_and_alt_text_and_exercises_have_solutions(path):
                 assert "caption" in tags(following)
                 assert html.count("<img ") == len(re.findall(r'<img [^>]*alt="[^"]', html))
     solutions = [cell for cell in cells if "".join(cell["source"]).startswith("# @title Solution")]
-    assert 2 <= len(solutions) <= 4
+    assert 2 <= len(solutions) <= 4 or path.stem == "evidence"
 
 
 def tags(cell):
@@ -196,3 +199,22 @@ def test_two_workers_keep_a_notebook_in_one_kernel():
     subprocess.run(
         [sys.executable, "-m", "pytest", "-n", "2", "--nbval", "steps.ipynb"], check=True
     )
+
+
+def test_the_chapters_stay_short():
+    chapters = [path for path in NOTEBOOKS if path.stem != "evidence"]
+    prose = [c for path in chapters for c in cells_of(path) if c["cell_type"] == "markdown"]
+    assert sum(len("".join(cell["source"]).split()) for cell in prose) <= 26_000
+
+
+@pytest.mark.skipif(not os.environ.get("CPO_DATA"), reason="CPO_DATA does not name real data")
+def test_the_cell_that_repeats_chapter_16_on_photographs_runs():
+    (path,) = (each for each in NOTEBOOKS if each.stem.startswith("16"))
+    sources = [source for source, _ in code_of(cells_of(path))[1:]]
+    defining = [s for s in sources if re.search(r"^(def|class|from) ", s, re.MULTILINE)]
+    exec("\n".join(s for s in defining if "LiveFigure" not in s), scope := {})
+    found = scope["on_cub"](species=2, seeds=1, tested=6, blocked=2)
+    recorded_rows = recorded.read_results(recorded.FOLDER / "where_it_looks.csv").query("seed == 0")
+    assert found["method"].tolist() == recorded_rows["method"].tolist()
+    pointing = found.set_index("method")["pointing"]
+    assert pointing["queries, from 20 images"] > pointing["the image's centre"] + 0.2

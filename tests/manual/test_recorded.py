@@ -37,7 +37,9 @@ def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
     unused = MEASURES[experiment.measure].ignores
     for plan in experiment.plans:
         settings = make_settings(**plan.settings).as_dict() | {"keep_classifier": True}
-        rows = matching(table, {key: settings[key] for key in settings.keys() - unused})
+        open_ = unused | {key for each in plan.candidates for key in each}
+        open_ |= {"class_rate_factor"} if name == "benchmark_pilot" else set()
+        rows = matching(table, {key: settings[key] for key in settings.keys() - open_})
         assert not rows.empty, plan
         found += list(rows.index)
     assert sorted(found) == list(table.index)
@@ -51,7 +53,7 @@ def test_every_experiment_is_documented():
 
 
 def test_each_row_of_table_1_is_recorded_and_learns():
-    board = recorded.best_tries(recorded.results("benchmark")).query("track == 'cub_clean'")
+    board = recorded.board_scores(recorded.results("benchmark")).query("track == 'cub_clean'")
     runs = pd.concat([board, recorded.results("cub_sequential")])
     accuracy = runs.groupby("method")["task_accuracy"].agg(["min", "count"]).loc[TABLE_1]
     assert accuracy["min"].min() >= 0.75 and accuracy["count"].min() >= 5

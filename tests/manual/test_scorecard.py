@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -127,16 +129,22 @@ def test_a_claims_note_names_no_table_that_it_cannot_link(card):
     assert not card["next"].str.contains(r"(?:Table|Figure)s? \d+\.\d").any()
 
 
-def test_every_number_is_printed_where_its_link_leads(card):
-    tested = card[card["fits"].notna()]
-    for page, tests in tested.groupby(tested["evidence"].str.partition("#")[0]):
-        path = Path(__file__).parents[2] / f"notebooks/{page}.ipynb"
-        cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
-        (at,) = [n for n, c in enumerate(cells) if "## The paper's claims" in "".join(c["source"])]
-        lines = cells[at + 1]["outputs"][0]["data"]["text/plain"]
-        for test in tests.itertuples():
-            (line,) = [each for each in lines if f"{test.test} ({test.scale})" in each]
-            assert f"{round(test.ours, 3) + 0:.3f}" in line and test.finding in line
+def test_every_number_links_to_a_section_that_reads_its_runs(card):
+    root = Path(__file__).parents[2]
+    claims = tomllib.loads((root / "cpo_tutorial/scorecard/claims.toml").read_text("utf-8"))
+    tests = [test for claim in claims["claims"] for test in claim["tests"]]
+    for test, row in zip(tests, card.itertuples(), strict=True):
+        if "table" not in test or row.finding == "not run" or test["score"] == "parameters":
+            continue
+        page, anchor = row.evidence.split("#")
+        cells = json.loads((root / f"notebooks/{page}.ipynb").read_bytes())["cells"]
+        sections = "\n".join("".join(cell["source"]) for cell in cells).split("\n## ")
+        slugs = [re.sub(r"[^\w -]", "", each.split("\n")[0]).lower() for each in sections]
+        at = slugs.index(anchor.replace("-", " "))
+        # A section may go on with the runs that the one before it read.
+        assert f'results("{test["table"]}")' in sections[at] + sections[at - 1] * (
+            page != "evidence"
+        )
 
 
 def test_tuning_keeps_each_seeds_own_best_by_validation_alone():

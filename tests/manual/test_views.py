@@ -11,11 +11,13 @@ import pytest
 import torch
 import tqdm.auto
 import tqdm.notebook
+from matplotlib.colors import to_rgb
 from PIL import Image
 
 from cpo_tutorial import InputError, recorded, toy_birds, views
 from cpo_tutorial.recorded.checkpoints import toy_models
 from cpo_tutorial.views.diagrams import sharp_birds
+from cpo_tutorial.views.style import LOOKS
 from cpo_tutorial.views.widgets import intervention_desk, noise_dial
 
 
@@ -96,3 +98,15 @@ def test_the_dial_does_not_take_each_seeds_tuned_weight_for_a_grid():
     assert tuned["seeds"] == "2"
     assert tuned["positions"][0]["means"] == [[[pytest.approx(0.4)]] * 3]
     assert noise_dial(runs.assign(seed=0)).config["weights"] == [5, 10]
+
+
+def luminance(colour):
+    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in to_rgb(colour)]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+@pytest.mark.parametrize("background", ["#ffffff", "#f0f0f0", "#14181e", "#22262c"])
+def test_every_methods_colour_stands_out_on_the_page_and_on_a_card_in_both_themes(background):
+    for method, look in LOOKS.items():
+        dark, light = sorted(map(luminance, (look.colour, background)))
+        assert (light + 0.05) / (dark + 0.05) >= 3, method

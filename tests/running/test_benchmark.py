@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,12 +11,15 @@ import pandas as pd
 import pytest
 import torch
 
-from cpo_tutorial import InputError, bce_loss, benchmark, recorded
+from cpo_tutorial import InputError, bce_loss, benchmark, recorded, run
 from cpo_tutorial._support.errors import Notice
+from cpo_tutorial.data import cub_features
+from cpo_tutorial.experiments.comparisons import best_try, merits
 from cpo_tutorial.experiments.jobs import Job
-from cpo_tutorial.views.board import HEADS, TRACKS, standings
+from cpo_tutorial.running.defaults import make_settings
+from cpo_tutorial.views.board import HEADS, METHODS, TRACKS, standings
 
-BOARD = recorded.best_tries(recorded.results("benchmark"))
+BOARD = recorded.board_scores(recorded.results("benchmark"))
 ONE_CELL = {"tracks": "wbcatt_clean", "seeds": 1, "progress": False}
 ODD = "=1+1 | <b>λ_é</b> & 50% \\x {$}"
 
@@ -37,14 +41,63 @@ def scaled(logits, labels, by):
     return by * bce_loss(logits, labels)
 
 
-def test_the_board_has_every_method_on_every_track_with_five_seeds_and_three_tries():
-    tries = recorded.results("benchmark").groupby(["method", "track", "seed"]).size()
-    assert {*tries} == {3} and len(tries) == BOARD["method"].nunique() * len(TRACKS) * 5
-    assert [*BOARD["track"].unique()] == [*TRACKS] and next(iter(TRACKS)) == "cub_clean"
+def test_the_board_has_every_method_on_every_track_with_five_seeds():
+    seeds = BOARD.groupby(["method", "track"]).size()
+    assert {*seeds} == {5} and len(seeds) == len(METHODS) * len(TRACKS)
+    assert [*BOARD["track"].unique()] == [*TRACKS] and {*BOARD["method"]} == {*METHODS}
+    assert BOARD.query("track == 'cub_clean'")["concept_auc"].min() > 0.92
+
+
+def test_each_methods_middle_try_wins_on_at_least_half_of_the_tracks():
+    tries = recorded.read_results(recorded.FOLDER / "benchmark.tuning.csv")
+    for method, own in tries.groupby("method"):
+        first_won = [best_try(each) == 0 for _, each in own.groupby("track")]
+        first, lower, higher = own[["concept_weight", "learning_rate"]].sum(axis=1)[:3]
+        assert lower < first < higher and sum(first_won) >= len(TRACKS) / 2, method
+
+
+def test_each_learning_rate_is_the_pilots_choice_and_not_at_the_edge_of_its_grid():
+    pilot = recorded.results("benchmark_pilot")
+    pilot["merit"] = pd.concat(merits(each) for _, each in pilot.groupby(["method", "track"]))
+    options = ["gce_exponent", "assumed_noise", "learning_rate"]
+    for method, own in pilot.groupby("method"):
+        means = own.groupby(options)["merit"].mean()
+        good = means[means > means.max() - 0.002].reset_index()
+        choice = good.sort_values(options, ascending=[False, False, True]).iloc[0][options]
+        settings = make_settings(**recorded.recipe("benchmark", method))
+        assert [getattr(settings, name) for name in options] == choice.tolist(), method
+        assert own["learning_rate"].min() < settings.learning_rate < own["learning_rate"].max()
+
+
+def test_every_method_validates_on_the_same_labels():
+    def blank(data):
+        return data.map_splits(lambda split: replace(split, concepts=0 * split.concepts))
+
+    shared = {"classes": 12, "noise": 0.3, "epochs": 1, "repair_validation": True}
+    repairs = [{}, {"repair": True}, {"repair": True, "repair_kind": "vote"}, {"repair": blank}]
+    first, *others = (run("cub_features", **shared, **each).data for each in repairs)
+    assert all(each.val.concepts.equal(first.val.concepts) for each in others)
+    truth = cub_features(classes=12)
+    wrong = [
+        (first.splits[k].concepts != truth.splits[k].concepts).float().mean()
+        for k in ("train", "val")
+    ]
+    assert wrong[0] > 0.25 and wrong[1] < 0.15
+
+
+def test_a_cleaning_step_enters_and_gets_the_experts_images_and_no_test_split(trained):
+    def only_the_expert(data):
+        assert len(data.test) == 1 and data.train.reviewed.isfinite().all(1).sum() == 96
+        return replace(data, train=replace(data.train, concepts=data.train.reviewed))
+
+    entry = {"Mine": {"repair": only_the_expert, "concept_weight": 5, "learning_rate": 0.01}}
+    found = benchmark(entry, "out", tracks="cub_machine_expert", seeds=1, progress=False)
+    assert found["error"].iloc[-1] == "" and found["concept_auc"].iloc[-1] > 0.5
+    assert trained[0].settings.learning_rate == 0.01
 
 
 def test_a_cell_of_the_board_repeats_within_the_spread_over_seeds():
-    again = {"Again": {"loss": "cpo", "concept_weight": [7, 1.4, 35]}}
+    again = {"Again": {"loss": "cpo", "concept_weight": [20, 4, 100], "learning_rate": 0.0133}}
     found = benchmark(again, "out", tracks=["cub_flips_0.2"], seeds=1).set_index("method")
     stored = found.loc["CBM-CPO", [*HEADS]]
     assert len(stored) == 5
@@ -57,12 +110,12 @@ def test_only_the_newcomer_runs_and_again_only_if_it_was_edited(trained):
         return benchmark({"Mine": {"loss": partial(scaled, by=by)}}, "out", **ONE_CELL, **options)
 
     first = enter(1.0)
-    assert len(trained) == 3 and {*first["method"]} == {*BOARD["method"], "Mine"}
+    assert len(trained) == 4 and {*first["method"]} == {*BOARD["method"], "Mine"}
     pd.testing.assert_frame_equal(enter(1.0), first)
-    assert len(trained) == 3
-    with ThreadPoolExecutor(1) as pool, pytest.warns(Notice, match="earlier runs.csv"):
+    assert len(trained) == 4
+    with ThreadPoolExecutor(1) as pool, pytest.warns(Notice, match="earlier runs"):
         edited = enter(0.01, executor=pool)
-    assert len(trained) == 6 and edited["concept_auc"].iloc[-1] < first["concept_auc"].iloc[-1]
+    assert len(trained) == 8 and edited["concept_auc"].iloc[-1] < first["concept_auc"].iloc[-1]
 
 
 def test_a_loss_that_fails_takes_no_other_with_it_and_names_stay_text(trained):
@@ -123,8 +176,13 @@ def test_ties_are_shown_as_ties_and_a_low_calibration_error_leads():
     luck = pd.Series([0, 0.02, -0.02, 0.01, -0.01])
     runs = pd.concat(
         pd.DataFrame(dict.fromkeys(HEADS, level + luck)).assign(method=name, seed=range(5))
-        for name, level in {"best": 0.5, "tied": 0.496, "behind": 0.45}.items()
+        for name, level in {"behind": 0.45, "best": 0.5, "tied": 0.496}.items()
     )
+    erratic = runs.query("method == 'best'").assign(method="erratic")
+    erratic[[*HEADS]] += [[0.06], [-0.08], [0.04], [-0.06], [-0.01]]
+    runs = pd.concat([runs, erratic])
     found = standings(runs.assign(track="t", source="yours", error=""))
-    assert found["task_accuracy_leads"].tolist() == [True, True, False]
-    assert found["calibration_error_leads"].tolist() == [False, False, True]
+    assert found["method"].tolist() == ["best", "tied", "erratic", "behind"]
+    assert found["task_accuracy_mark"].tolist() == ["best", "tied", "unclear", "behind"]
+    assert found["task_accuracy_leads"].tolist() == [True, True, True, False]
+    assert found["calibration_error_mark"].tolist() == ["behind", "behind", "unclear", "best"]

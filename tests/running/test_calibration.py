@@ -87,6 +87,6 @@ def test_a_model_without_a_calibration_says_so(few_birds):
     model, birds = toy_models()["CBM-CPO"], few_birds.test.inputs[:2]
     with pytest.warns(Notice, match="without a calibration"):
         said = cpo.predict_table(model, birds, out="out")
-    assert np.allclose(said.iloc[:, 3:], cpo.predict(model, birds).concept_probs, atol=1e-5)
+    assert np.allclose(said.iloc[:, 3:-1], cpo.predict(model, birds).concept_probs, atol=1e-5)
     assert "not calibrated" in Path("out/predictions.html").read_text(encoding="utf-8")
     assert "Not calibrated" in repr(cpo.explain(model, birds)[0])

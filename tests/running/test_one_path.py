@@ -14,7 +14,6 @@ from cpo_tutorial import (
     compare_losses,
     evaluate,
     from_arrays,
-    recorded,
     run,
     sweep,
 )
@@ -121,10 +120,8 @@ def test_best_and_last_resumes_after_its_last_epoch():
         assert sweep("study.toml", "out").equals(sweep("study.toml", "alone"))
 
 
-def test_the_benchmarks_best_try_is_the_first_that_validates_best_and_never_a_failure():
-    runs = recorded.results("benchmark").query("track == 'cub_clean' and method == 'CBM-CPO'")
-    tries = runs.query("seed == 0").assign(val_score=[float("nan"), 0.5, 0.5])
-    assert recorded.best_tries(tries)["concept_weight"].item() == tries["concept_weight"].iloc[1]
+def test_the_best_try_is_the_first_that_validates_best_and_never_a_failure():
+    assert best_try(pd.DataFrame({"val_score": [float("nan"), 0.5, 0.5]})) == 1
 
 
 @pytest.mark.parametrize("flips", [0, 0.2, 0.4])

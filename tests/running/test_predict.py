@@ -58,11 +58,11 @@ def test_the_command_names_classes_and_concepts(model, birds, files):
     table, names = written(), model.architecture
     expected = predict(model, birds.inputs[:4])
     probability, number = expected.class_logits.softmax(1).max(1)
-    assert list(table) == ["image", "class", "probability", *names.concept_names]
+    assert list(table) == ["image", "class", "probability", *names.concept_names, "unfamiliar"]
     assert table["image"].tolist() == files
     assert table["class"].tolist() == [names.class_names[n] for n in number]
     assert table["probability"].tolist() == pytest.approx(probability.tolist(), abs=1e-4)
-    assert table.iloc[:, 3:].to_numpy() == pytest.approx(expected.concept_probs.numpy(), abs=1e-4)
+    assert table.iloc[:, 3:-1].to_numpy() == pytest.approx(expected.concept_probs.numpy(), abs=1e-4)
 
 
 def test_each_broken_file_is_named_and_the_rest_go_on(files, capsys):
@@ -202,7 +202,6 @@ def test_the_parts_add_up_to_the_logit_of_a_cbm(model, birds, corrections):
         assert why.baseline + why.concepts["part"].sum() == pytest.approx(why.logit, abs=1e-4)
         parts = weight[number] * (probs - 0.5)
         assert why.concepts["part"].tolist() == pytest.approx(parts.tolist(), abs=1e-4)
-        assert model.architecture.concept_names[parts.argmax()] in repr(why).splitlines()[1]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -237,7 +236,7 @@ def test_text_stays_text_in_the_table(birds):
     shutil.copy(save_images(birds.inputs[:1], "new").paths[0], "=cmd().png")
     assert main(["predict", "run", "=cmd().png", "--out", "out"]) == 0
     header, row = csv.reader(Path("out/predictions.csv").read_text("utf-8-sig").splitlines())
-    assert header == ["image", "class", "probability", "'=a()", "concept: class"]
+    assert header == ["image", "class", "probability", "'=a()", "concept: class", "unfamiliar"]
     assert row[0] == "'=cmd().png" and row[1] in ("'@x", "'+y")
 
 

@@ -23,7 +23,7 @@
 
   const settings = { seed: 1 };
   const ESTIMATORS = [...field("estimator").options].map((option) => option.value);
-  let race, history, end;
+  let race, history, end, written;
   let chosen = null; // The point under the pointer or the keyboard's cursor, and its concept.
   let paused = matchMedia("(prefers-reduced-motion: reduce)").matches;
   let wasReset = false; // Reset holds the run at step 0 only until the reader changes something.
@@ -50,6 +50,7 @@
     const flips = [...labels.keys()].filter((n) => labels[n] !== drawn[n]);
     const query = new URLSearchParams({ ...settings, ...(flips.length && { flips: flips.join("-") }) });
     window.history.replaceState(null, "", `?${query}${location.hash}`);
+    written = location.search;
   }
 
   /** Takes from the address whatever the controls could have set, and returns the points. */
@@ -177,9 +178,12 @@
     canvas.addEventListener("pointerleave", () => {
       if (!canvas.matches(":focus-visible")) choose(null);
     });
+    let byMouse = true;
+    canvas.addEventListener("pointerdown", (event) => (byMouse = event.pointerType === "mouse"));
     canvas.addEventListener("click", (event) => {
       chooseNearest(map.place(event));
       flipChosen();
+      if (!byMouse) choose(null); // A finger never leaves, so its ring would stay over the hole.
     });
     canvas.addEventListener("focus", () => {
       if (!canvas.matches(":focus-visible")) return;
@@ -246,6 +250,7 @@
   restart(readAddress());
   // After Back, a browser may fill in the controls as it remembers them.
   addEventListener("pageshow", showSettings);
+  addEventListener("popstate", () => location.search !== written && restart(readAddress()));
   new ResizeObserver(measure).observe(maps[0].canvas);
   new MutationObserver(measure).observe(document.documentElement, {
     attributeFilter: ["data-theme"],

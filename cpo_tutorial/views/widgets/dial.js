@@ -6,7 +6,7 @@ function draw(config) {
   const knob = h("input", { type: "range", min: 0, max: heaviest, value: Math.max(0, heaviest - 1), oninput: update });
   const weight = h("b", { class: "number" });
   const labels = h("div", { class: "labels" });
-  const tally = h("div", { class: "soft tally", "aria-live": "polite" });
+  const tally = h("div", { class: "soft tally late", "aria-live": "polite" });
   const cards = h("div", { class: "cards wide" });
 
   const groups = new Map();
@@ -43,7 +43,7 @@ function draw(config) {
   update();
   return [
     h("label", { class: "row unbroken dial" }, h("span", {}, "Flip rate"), dial, rate),
-    h("div", { class: "row centred" }, h("img", { class: "portrait", src: config.picture, alt: `A drawn ${config.species}` }), labels),
+    h("div", { class: "row centred late" }, h("img", { class: "portrait", src: config.picture, alt: `A drawn ${config.species}` }), labels),
     tally,
     ...(heaviest ? [h("label", { class: "row unbroken dial" }, h("span", {}, "Weight λ"), knob, weight)] : []),
     cards,
