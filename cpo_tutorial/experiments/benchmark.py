@@ -28,7 +28,7 @@ OWN_CHOICES = (
     *("class_prior", "imbalance_weights", "auxiliary_weight", "embedding_samples"),
     *(name for loss in LOSSES.values() for name in loss.options.values()),
 )
-TRIES = 3
+TRIES = 4
 
 
 def benchmark(
@@ -46,7 +46,7 @@ def benchmark(
     Args:
         methods: For each name its settings, such as ``{"Mine": {"loss": function}}``. They may
             choose the loss and the model with their options, ``randint``, ``repair``, a
-            ``learning_rate``, and three values of ``concept_weight``. With ``{}``, the recorded
+            ``learning_rate``, and four values of ``concept_weight``. With ``{}``, the recorded
             board alone is written.
         out: A folder for ``leaderboard.csv``, ``.md``, ``.tex`` and ``.html``, for ``noise.pdf``
             and ``.png``, and for the runs. Those that are there are used again.
@@ -100,7 +100,7 @@ def _plans(path: Path, methods: Any, taken: set[str], seeds: list[int]) -> list[
         if "concept_weight" in entry:
             weights = _listed("concept_weight", entry.pop("concept_weight"))
             if len(weights) > TRIES:
-                raise InputError(f"Every method gets {TRIES} values of concept_weight, no more.")
+                raise InputError(f"A method gets {TRIES} values of concept_weight, no more.")
             entry |= (
                 {"tune": {"concept_weight": weights}}
                 if weights[1:]

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -207,8 +206,8 @@ def test_the_chapters_stay_short():
     assert sum(len("".join(cell["source"]).split()) for cell in prose) <= 26_000
 
 
-@pytest.mark.skipif(not os.environ.get("CPO_DATA"), reason="CPO_DATA does not name real data")
-def test_the_cell_that_repeats_chapter_16_on_photographs_runs():
+def test_the_cell_that_repeats_chapter_16_on_photographs_runs(real_data, monkeypatch):
+    monkeypatch.setenv("CPO_DATA", str(real_data("CUB_200_2011")))
     (path,) = (each for each in NOTEBOOKS if each.stem.startswith("16"))
     sources = [source for source, _ in code_of(cells_of(path))[1:]]
     defining = [s for s in sources if re.search(r"^(def|class|from) ", s, re.MULTILINE)]

@@ -48,12 +48,12 @@ def test_the_board_has_every_method_on_every_track_with_five_seeds():
     assert BOARD.query("track == 'cub_clean'")["concept_auc"].min() > 0.92
 
 
-def test_each_methods_middle_try_wins_on_at_least_half_of_the_tracks():
+def test_each_methods_best_try_lies_inside_its_grid_on_most_tracks():
     tries = recorded.read_results(recorded.FOLDER / "benchmark.tuning.csv")
     for method, own in tries.groupby("method"):
-        first_won = [best_try(each) == 0 for _, each in own.groupby("track")]
-        first, lower, higher = own[["concept_weight", "learning_rate"]].sum(axis=1)[:3]
-        assert lower < first < higher and sum(first_won) >= len(TRACKS) / 2, method
+        tried = own["learning_rate" if method == "No concepts" else "concept_weight"]
+        best = pd.Series(tried[each.index[best_try(each)]] for _, each in own.groupby("track"))
+        assert best.between(tried.min(), tried.max(), "neither").mean() > 0.5, method
 
 
 def test_each_learning_rate_is_the_pilots_choice_and_not_at_the_edge_of_its_grid():
@@ -153,7 +153,7 @@ def test_a_loss_that_fails_takes_no_other_with_it_and_names_stay_text(trained):
         ({"Mine": bce_loss}, {}, "a name and settings"),
         ({"CBM-CPO": {}}, {}, "on the board already"),
         ({"Mine": {"epochs": 100}}, {}, "setting of an entry 'epochs'"),
-        ({"Mine": {"concept_weight": [1, 2, 3, 4]}}, {}, "no more"),
+        ({"Mine": {"concept_weight": [1, 2, 3, 4, 5]}}, {}, "no more"),
         ({"Mine": {"model": "probcbm", "loss": "cpo"}}, {}, "cannot be trained"),
         ({}, {"tracks": ["cub"]}, "track 'cub'"),
         ({}, {"seeds": 0}, "seeds is empty"),
