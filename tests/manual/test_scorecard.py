@@ -139,7 +139,7 @@ def test_every_number_links_to_a_section_that_reads_its_runs(card):
         page, anchor = row.evidence.split("#")
         cells = json.loads((root / f"notebooks/{page}.ipynb").read_bytes())["cells"]
         sections = "\n".join("".join(cell["source"]) for cell in cells).split("\n## ")
-        slugs = [re.sub(r"[^\w -]", "", each.split("\n")[0]).lower() for each in sections]
+        slugs = [re.sub(r"\W+", " ", each.split("\n")[0]).lower().strip() for each in sections]
         at = slugs.index(anchor.replace("-", " "))
         # A section may go on with the runs that the one before it read.
         assert f'results("{test["table"]}")' in sections[at] + sections[at - 1] * (
