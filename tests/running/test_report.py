@@ -74,6 +74,14 @@ def test_flipped_test_labels_are_in_doubt():
         assert (labels.flip_rate, labels.test_floor) == pytest.approx((0.1, 0.1), abs=0.04)
 
 
+def test_harm_from_wrong_test_labels_is_not_called_leakage():
+    def flip(concepts, classes, rng):
+        concepts[:] = abs(concepts - (rng.random(concepts.shape) < 0.1))
+
+    said = " ".join(run(made_up(flip), epochs=15, repair=True).report.warnings)
+    assert "the corrections are the test labels" in said and "leakage" not in said
+
+
 def test_the_baseline_is_as_good_as_scikit_learns():
     data = made_up(blur=0.6)
     ours, train, test = run(data, epochs=1).report.baseline, data.train, data.test
