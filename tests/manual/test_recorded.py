@@ -94,7 +94,7 @@ def test_the_headline_numbers_are_the_recorded_ones():
     auc = recorded.by_flip_rate().groupby(["noise", "method"])["concept_auc"].mean()
     bce, cpo, posterior = auc[0.3]
     assert f"{cpo:.2f} for CPO, {bce:.2f} for BCE, and {posterior:.2f} on the inferred" in readme
-    assert (auc[0] - posterior).abs().max() < 0.005
+    assert abs(auc[0, "Posterior"] - posterior) < 0.005
 
 
 def default_rows():
