@@ -31,8 +31,9 @@ HELD_OUT = 200
 #: A mean is of at least so many different rows, and a Gaussian has so many for each of its axes.
 ROWS_TO_A_MEAN, ROWS_TO_AN_AXIS = 5, 8
 MOST_AXES, MOST_NUMBERS = 48, 140_000
-#: The share of familiar rows that is flagged, and the fewest deviations at which any is.
-FALSE_ALARMS, LEAST_LIMIT = 0.0075, 3.0
+#: The share of held-out rows that is flagged, and the fewest deviations at which any is. With 200
+#: such rows, this keeps the true share under 2% for 49 models in 50.
+FALSE_ALARMS, LEAST_LIMIT = 0.005, 3.0
 #: The 90th percentile of a normal distribution, in deviations.
 NINETIETH = 1.28
 

@@ -39,6 +39,8 @@ def test_a_table_has_the_runs_that_its_file_asks_for_and_no_others(name):
         settings = make_settings(**plan.settings).as_dict() | {"keep_classifier": True}
         open_ = unused | {key for each in plan.candidates for key in each}
         open_ |= {"class_rate_factor"} if name == "benchmark_pilot" else set()
+        # Its file does not pin this later setting, as results.md says.
+        open_ |= {"bounded_repair"} if name == "cub_finetuned" else set()
         rows = matching(table, {key: settings[key] for key in settings.keys() - open_})
         assert not rows.empty, plan
         found += list(rows.index)

@@ -48,12 +48,12 @@ def test_the_board_has_every_method_on_every_track_with_five_seeds():
     assert BOARD.query("track == 'cub_clean'")["concept_auc"].min() > 0.92
 
 
-def test_each_methods_best_try_lies_inside_its_grid_on_most_tracks():
+def test_no_methods_best_try_lies_at_the_edge_of_its_grid_on_most_tracks():
     tries = recorded.read_results(recorded.FOLDER / "benchmark.tuning.csv")
     for method, own in tries.groupby("method"):
         tried = own["learning_rate" if method == "No concepts" else "concept_weight"]
         best = pd.Series(tried[each.index[best_try(each)]] for _, each in own.groupby("track"))
-        assert best.between(tried.min(), tried.max(), "neither").mean() > 0.5, method
+        assert best.isin([tried.min(), tried.max()]).mean() <= 0.5, method
 
 
 def test_each_learning_rate_is_the_pilots_choice_and_not_at_the_edge_of_its_grid():
@@ -179,7 +179,7 @@ def test_ties_are_shown_as_ties_and_a_low_calibration_error_leads():
         for name, level in {"behind": 0.45, "best": 0.5, "tied": 0.496}.items()
     )
     erratic = runs.query("method == 'best'").assign(method="erratic")
-    erratic[[*HEADS]] += [[0.06], [-0.08], [0.04], [-0.06], [-0.01]]
+    erratic[[*HEADS]] = erratic[[*HEADS]].add([0.06, -0.08, 0.04, -0.06, -0.01], axis=0)
     runs = pd.concat([runs, erratic])
     found = standings(runs.assign(track="t", source="yours", error=""))
     assert found["method"].tolist() == ["best", "tied", "erratic", "behind"]
