@@ -36,7 +36,7 @@ BACKBONES: dict[str, dict[str, Any]] = {
 
 
 def sample(split: Split, count: int) -> Split:
-    return split.take(torch.randperm(len(split), generator=stream(1, "unfamiliar"))[:count])
+    return split.take(torch.randperm(len(split), generator=stream(2, "unfamiliar"))[:count])
 
 
 def trained(data: ConceptData, given: dict[str, Any]) -> ConceptModel:

@@ -31,9 +31,11 @@ HELD_OUT = 200
 #: A mean is of at least so many different rows, and a Gaussian has so many for each of its axes.
 ROWS_TO_A_MEAN, ROWS_TO_AN_AXIS = 5, 8
 MOST_AXES, MOST_NUMBERS = 48, 140_000
-#: The share of held-out rows that is flagged, and the fewest deviations at which any is. With 200
-#: such rows, this keeps the true share under 2% for 49 models in 50.
-FALSE_ALARMS, LEAST_LIMIT = 0.005, 3.0
+#: The limit lies so many times the gap between the 90th and 97th percentiles beyond the latter. In
+#: an exponential tail that flags one row in 200, and a few stray rows hardly move it.
+REACH = 1.5
+#: The fewest deviations at which a row is flagged.
+LEAST_LIMIT = 3.0
 #: The 90th percentile of a normal distribution, in deviations.
 NINETIETH = 1.28
 
@@ -102,10 +104,10 @@ def summary_of(model: ConceptModel, data: ConceptData) -> Summary | None:
     distances = _distances(summary, held)
     usual, high = distances.quantile(torch.tensor([0.5, 0.9]), dim=0)
     summary |= {"usual": usual, "spread": ((high - usual) / NINETIETH).clamp(min=0.01)}
-    ranked = _strangeness(summary, held).sort(descending=True).values
-    limit = ranked[max(round(FALSE_ALARMS * (len(ranked) + 1)), 1) - 1]
+    high, higher = _strangeness(summary, held).quantile(torch.tensor([0.9, 0.97]))
+    limit = higher + REACH * (higher - high)
     # Few rows tell the spread poorly. And a row that equals one of them must pass, however rounded.
-    summary["limit"] = (limit + 0.01).clamp(min=LEAST_LIMIT * (1 + 10 / len(ranked)))
+    summary["limit"] = (limit + 0.01).clamp(min=LEAST_LIMIT * (1 + 10 / len(distances)))
     return summary
 
 

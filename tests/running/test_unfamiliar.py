@@ -69,6 +69,14 @@ def test_features_in_any_units_raise_few_false_alarms(rows, width, kind):
     assert cpo.predict_table(result, far)["unfamiliar"].all()
 
 
+def test_a_few_foreign_validation_rows_do_not_raise_the_limit():
+    data = table(1500, 40)
+    shift = 30 * data.train.inputs.std(0)
+    data.val.inputs[:3] += 10 * shift
+    result = cpo.run(data, epochs=1)
+    assert cpo.predict_table(result, data.test.inputs[:20] + shift)["unfamiliar"].all()
+
+
 def test_a_rare_class_is_not_taken_for_foreign():
     cells = wbcatt_features()
 
