@@ -20,6 +20,12 @@ FLIP_RATES = {"cub_clean": 0.0, "cub_flips_0.2": 0.2, "cub_flips_0.4": 0.4}
 USUALLY_SHOWN = ("CBM-BCE + RandInt", "CBM-CPO", "Class vote", "Posterior")
 
 
+CHIP = (
+    "display:flex;align-items:center;margin:2px 0;padding-left:8px;"
+    "border:1px solid #ccc;border-radius:14px"
+)
+
+
 def noise_figure(runs: pd.DataFrame, shown: Sequence[str]) -> Figure:
     """For a paper. It has the reader's own methods, and the recorded ones that are ``shown``."""
     looks = {m: look for m, look in _looks(runs).items() if m in shown or look in NEWCOMERS}
@@ -38,14 +44,14 @@ def choosable_figure(runs: pd.DataFrame, shown: Sequence[str] = USUALLY_SHOWN) -
     for number, (method, look) in enumerate(looks.items()):
         checked = " checked" * (method in shown or look in NEWCOMERS)
         box = f'<input type="checkbox" value="{number}"{checked}>'
-        boxes += f'<label style="padding:3px 0">{box}{legend_key(method, look)}</label>'
+        boxes += f'<label style="{CHIP}">{box}{legend_key(method, look)}</label>'
         rules += f'.cpo-noise:has([value="{number}"]:not(:checked)) [data-method="{number}"],'
     panels = "".join(_as_svg(runs, score, looks) for score in HEADS)
     return (
         f"<style>{rules[:-1]}{{display:none}}"
         ".cpo-noise svg{width:330px;max-width:100%;height:auto}</style>"
         f'<div class="cpo-figure cpo-noise" style="{CARD}">'
-        f'<div style="{ROW};column-gap:8px">{boxes}</div><div style="{ROW}">{panels}</div></div>'
+        f'<div style="{ROW};column-gap:4px">{boxes}</div><div style="{ROW}">{panels}</div></div>'
     )
 
 

@@ -36,9 +36,7 @@ def test_a_seed_decides_its_world(script):
 
 def target_rows(table):
     for name, row in table.iterrows():
-        wanted = "–" if pd.isna(row.wanted) else f"{row.wanted:.0%}"
-        missed = ", missed" * bool(row.met < row.wanted * row.of)
-        yield f"| {name} | {row.met:.0f} of {row.of:.0f} | {wanted}{missed} |"
+        yield f"| {name} | {row.met:.0f} of {row.of:.0f} |"
 
 
 def test_the_books_figures_are_the_recorded_ones(script):

@@ -2,11 +2,11 @@
 function draw(config) {
   const { places, side, size } = config;
   const percent = (pixels) => `${(100 * pixels) / size}%`;
-  const state = { bird: 0, concept: 0 };
+  const state = { bird: 0 };
   const slider = (name, value) =>
     h("input", { type: "range", min: 0, max: places.length - 1, value, oninput: update, "aria-label": name });
-  const [across, down] = [slider("Block, from left to right", 0), slider("Block, from top to bottom", 0)];
-  const picture = h("img", { class: "pixels", alt: "A drawn bird", draggable: "false" });
+  const [across, down] = [slider("Block, from left to right", places.length - 1), slider("Block, from top to bottom", 0)];
+  const picture = h("img", { class: "pixels", alt: "A toy bird", draggable: "false" });
   const block = h("div", { style: `position:absolute;background:#808080;width:${percent(side)};height:${percent(side)}` });
   const ring = h("div", { class: "ring" });
   const stage = h("div", { class: "stage looks", onpointerdown: move, onpointermove: (event) => event.buttons && move(event) }, picture, block, ring);
@@ -25,6 +25,7 @@ function draw(config) {
     state.bird = bird;
     picture.src = config.birds[bird].url;
     concept.replaceChildren(...config.birds[bird].concepts.map((name) => h("option", {}, spoken(name))));
+    concept.selectedIndex = config.birds[bird].concepts.findIndex((name) => name.startsWith("wing"));
     update();
   }
 
