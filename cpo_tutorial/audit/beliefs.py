@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from cpo_tutorial._support.errors import notice
-from cpo_tutorial.audit.bounds import of_rare_values, share_allowed
+from cpo_tutorial.audit.bounds import rare_values, share_allowed
 from cpo_tutorial.audit.columns import Columns
 from cpo_tutorial.audit.evidence import ROWS_AT_ONCE
 from cpo_tutorial.audit.experts import whole_images
@@ -41,6 +41,7 @@ class Beliefs:
 
     Attributes:
         given: The labels, ``(values, rows)``.
+        heard: For each row, whether its labels may bear on the repair of the others.
         prior/posterior: Each value's probability, before its label is heard and after.
         odds: The log-odds that a label is wrong, ``(columns, rows)`` like the next three.
         against: The same by the evidence alone, for the label's strongest rival.
@@ -49,9 +50,11 @@ class Beliefs:
         counts/most: For each column, its known labels and the most that may be wrong.
     """
 
-    def __init__(self, columns: Columns, answers: Answers, given: Tensor, weighed: Weighed) -> None:
+    def __init__(
+        self, columns: Columns, answers: Answers, given: Tensor, weighed: Weighed, heard: Tensor
+    ) -> None:
         """Add the evidence to the label, by Bayes' rule."""
-        self.columns, self.given = columns, given
+        self.columns, self.given, self.heard = columns, given, heard
         self.posterior, self.words_move = torch.empty_like(given), weighed.words_move
         self.prior = torch.empty_like(given, dtype=torch.float16)
         self.odds, self.against = torch.empty(2, len(columns), given.shape[1])
@@ -80,8 +83,7 @@ class Beliefs:
             # Every label may be right, if the images are unusual in ways that the evidence misses.
             least = torch.zeros_like(flips)
             self.most = flips.maximum((self.against > 0).sum(1))
-            strays = self.counts.sum() / ONE_STRAY_IN
-            if not signs.is_flat or self.most.sum() > MOST_CONTRADICTED * flips.sum() + strays:
+            if not (signs.is_flat and self._flips_explain_the_contradictions()):
                 grounds = "nothing"
         if stated_rate is not None:
             self.p_wrong = _at_rate(
@@ -97,6 +99,12 @@ class Beliefs:
             share_explained = flips / self.most if grounds == "evidence" else torch.zeros(1)
             unexplained = (1 - share_explained).nan_to_num()[:, None]
             self.doubt = self.p_wrong.maximum(self.against.sigmoid() * unexplained / 2)
+
+    def _flips_explain_the_contradictions(self) -> bool:
+        p_wrong = self.p_wrong[:, self.heard]
+        flips, strays = p_wrong.nansum(1), p_wrong.isfinite().sum() / ONE_STRAY_IN
+        contradicted = flips.maximum((self.against[:, self.heard] > 0).sum(1))
+        return bool(contradicted.sum() <= MOST_CONTRADICTED * flips.sum() + strays)
 
     def take_review(
         self, review: Review, names: CellNames, answers: Answers, classes: Tensor
@@ -164,8 +172,10 @@ class Beliefs:
         self.shown = self.share(self.p_wrong)
         allowed = torch.zeros_like(self.odds)
         if self.grounds == "evidence":
-            allowed = share_allowed(columns, given, self.posterior, classes, self.words_move)
-            allowed[of_rare_values(columns, given, self.posterior, self.prior.float())] = 0
+            heard = given.where(self.heard, torch.nan)
+            factors = share_allowed(heard, self.posterior, classes, self.words_move)
+            factors[rare_values(heard, self.posterior, self.prior.float())] = 0
+            allowed = columns.total(given.nan_to_num() * factors[:, classes])
             allowed[:, doubted_rows] = 0  # If the class is wrong, so is the strongest witness.
         held_back = open_ & (allowed < 1)
         self.p_wrong = (self.p_wrong * allowed).where(held_back, self.p_wrong)

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from cpo_tutorial.audit.columns import Columns
-
 #: A class may have so many standard errors more flips than its due, which few do by chance.
 STANDARD_ERRORS = 3
 #: Where words move within a group, they gather in the classes that have the group's other words.
@@ -16,10 +14,8 @@ HIGH_AMONG_RATES = 0.75
 RARE, KNOWN_TO_EVIDENCE = 0.1, 8
 
 
-def share_allowed(
-    columns: Columns, given: Tensor, posterior: Tensor, classes: Tensor, words_move: bool
-) -> Tensor:
-    """The factor, up to 1, for each label's probability of being wrong, ``(columns, rows)``.
+def share_allowed(given: Tensor, posterior: Tensor, classes: Tensor, words_move: bool) -> Tensor:
+    """The factor, up to 1, for a value's probability of being wrong, ``(values, classes)``.
 
     Flips put a value into every class at one rate. A class that has it far more often than that,
     as two fifths of monocytes have dense chromatin, really has it.
@@ -38,12 +34,11 @@ def share_allowed(
     rates = rates.minimum(rates.quantile(HIGH_AMONG_RATES)).where(alone, rates)
     due = rates * by_class(lacking) * (GATHERING if words_move else 1)
     most = due + STANDARD_ERRORS * (due * (1 - rates)).sqrt() + 1
-    factors = (due / removed).where(removed > most, 1)
-    return columns.total(labels * factors[:, classes])
+    return (due / removed).where(removed > most, 1)
 
 
-def of_rare_values(columns: Columns, given: Tensor, posterior: Tensor, prior: Tensor) -> Tensor:
-    """The cells, ``(columns, rows)``, whose value the repair would erase with too little to go by.
+def rare_values(given: Tensor, posterior: Tensor, prior: Tensor) -> Tensor:
+    """For each value, whether the repair would erase it with too little to go by.
 
     Args:
         prior: Each value's probability by the evidence alone, ``(values, rows)`` like the others.
@@ -57,5 +52,4 @@ def of_rare_values(columns: Columns, given: Tensor, posterior: Tensor, prior: Te
 
     standard_errors = torch.cosine_similarity(centred(labels), centred(prior)) * count[:, 0].sqrt()
     unsure = (had <= RARE * count[:, 0]) & (standard_errors < KNOWN_TO_EVIDENCE)
-    at_risk = (kept == 0) | (unsure & (kept < had / 2))
-    return columns.total(labels * at_risk[:, None]) > 0
+    return (kept == 0) | (unsure & (kept < had / 2))

@@ -116,9 +116,10 @@ def audit_split(
         weighed = weigh(columns, heard, evidence, split.classes)
         doubted = doubted_classes(labels, split.classes, evidence)
         del evidence
-    beliefs = Beliefs(columns, answers, given, weighed)
+    is_heard = torch.ones(len(split), dtype=torch.bool) if silent is None else ~silent
+    beliefs = Beliefs(columns, answers, given, weighed, is_heard)
     signs_in = partial(read_signs, columns, answers, given, weighed)
-    signs = signs_in(torch.arange(len(split)) if silent is None else (~silent).nonzero()[:, 0])
+    signs = signs_in(is_heard.nonzero()[:, 0])
     silent_signs = None if silent is None else signs_in(silent.nonzero()[:, 0])
     spreads = review and split.inputs.ndim == 2 and len(whole_images(review.truth))
     shares = heard.shares if spreads else None

@@ -288,8 +288,9 @@ def test_the_test_rows_that_training_draws_keep_what_people_said():
     assert (pd.read_csv("out/repaired.csv").hue != truth)[training].mean() < 0.01
 
 
-def test_named_test_labels_are_no_evidence_about_training_labels():
-    frame, _ = hues(split=["train"] * 400 + ["test"] * 200)
+@pytest.mark.parametrize("tested", [200, 1600])
+def test_named_test_labels_are_no_evidence_about_training_labels(tested):
+    frame, _ = hues(400 + tested, split=["train"] * 400 + ["test"] * tested)
     other = frame.assign(hue=frame.hue.where(frame.split == "train", "red"))
     ours, theirs = (audit_table(each, features="features.npy") for each in (frame, other))
     assert torch.equal(ours.posterior[:400], theirs.posterior[:400])

@@ -132,7 +132,7 @@ def test_rotation_stays_within_its_limit():
     assert -22 < degrees.min() < -15 and 15 < degrees.max() < 22
 
 
-def test_fine_tuning_reads_no_file_twice(few_birds, monkeypatch):
+def test_fine_tuning_reads_no_file_again_for_an_epoch(few_birds, monkeypatch):
     names = iter("abc")
     data = few_birds.map_splits(
         lambda s: Split(save_images(s.inputs, next(names)), s.concepts, s.classes)
@@ -140,4 +140,5 @@ def test_fine_tuning_reads_no_file_twice(few_birds, monkeypatch):
     opened, open_image = [], Image.open
     monkeypatch.setattr(Image, "open", lambda path: opened.append(path) or open_image(path))
     run(data, backbone="test_resnet", finetune=True, pretrained=False, epochs=2)
-    assert len(opened) == len(set(opened)) == 96
+    # The summary of the training set sees its images once more, as a prediction would.
+    assert len(opened) - len(data.train) == len(set(opened)) == 96

@@ -117,3 +117,18 @@ def test_the_default_models_figures_are_the_recorded_ones():
     means = runs.pivot_table("task_accuracy", "method", "data").loc["CPO"]
     headline = f"{means['WBCAtt']:.2f} on WBCAtt and {means['CUB']:.2f} on CUB"
     assert headline in (root / "README.md").read_text(encoding="utf-8")
+
+
+def unfamiliar_rows():
+    runs = recorded.read_results(recorded.FOLDER / "unfamiliar.csv")
+    runs["kind"] = runs["shown"].where(runs["shown"].isin(["own", "unseen"]), "foreign")
+    sums = runs.groupby(["backbone", "kind", "data"])[["flagged", "images"]].sum()
+    shares = sums["flagged"] / sums["images"]
+    for backbone in runs["backbone"].unique():
+        foreign, own, unseen = (shares[backbone, kind] for kind in ("foreign", "own", "unseen"))
+        yield f"| {backbone} | {foreign.min():.0%} | {own.max():.1%} | {unseen.item():.0%} |"
+
+
+def test_the_shares_of_unfamiliar_images_are_the_recorded_ones():
+    page = (Path(__file__).parents[2] / "book/results.md").read_text(encoding="utf-8")
+    assert "\n".join(unfamiliar_rows()) in page

@@ -90,7 +90,9 @@ def test_every_setting_has_a_meaning_in_files_that_lack_it():
 def test_a_recorded_experiment_takes_no_default(path):
     # These say what is asked, and their defaults are "nothing", not advice.
     asked = {"data", *LOADER_SETTINGS, "hidden_groups", "noise", "noise_kind", "noise_on_zeros"}
-    asked |= {"seed", "repair_kind", "finetune", "pretrained", "last_stage"}
+    asked |= {"seed", "repair_kind", "repair_validation", "finetune", "pretrained", "last_stage"}
+    if path.stem == "benchmark_pilot":  # It follows each learning rate that the pilot tries.
+        asked.add("class_rate_factor")
     study = read_experiment(path)
     table = recorded.results(path.stem) if path.parent == recorded.FOLDER else pd.DataFrame()
     is_as_it_ran = "hardware" in table and table["hardware"].str.contains("H100").all()

@@ -91,7 +91,7 @@ def test_a_concept_does_not_take_another_columns_name(table, features):
         rows.inputs, rows.concepts[:, :2], rows.classes, concept_names=["class", "b"]
     )
     found = predict_table(run(data, epochs=1), data.test)
-    assert [*found] == ["image", "class", "probability", "concept: class", "b"]
+    assert [*found] == ["image", "class", "probability", "concept: class", "b", "unfamiliar"]
 
 
 def test_the_cause_is_named(table):
