@@ -15,7 +15,7 @@ def explorer(config):
 
 
 QUESTIONS = {"desk": desk, "explorer": explorer, "dial": lambda config: [{}]}
-QUESTIONS["evidence"] = QUESTIONS["dial"]
+QUESTIONS["evidence"] = QUESTIONS["parts"] = QUESTIONS["dial"]
 
 
 def use(widget):
