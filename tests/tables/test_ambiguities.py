@@ -94,6 +94,11 @@ def test_a_concept_does_not_take_another_columns_name(table, features):
     assert [*found] == ["image", "class", "probability", "concept: class", "b", "unfamiliar"]
 
 
+def test_features_in_memory_are_sent_to_from_arrays(table, features):
+    with pytest.raises(InputError, match="use from_arrays"):
+        read_table(table, features=features.train.inputs)
+
+
 def test_the_cause_is_named(table):
     table.to_csv("western.csv", index=False, encoding="cp1252")
     with pytest.raises(InputError, match="--encoding cp1252"):

@@ -45,6 +45,8 @@ TABLE_OPTIONS = tuple(settings_of(TableOptions))
 def table_options(**given: Any) -> TableOptions:
     for name, value in given.items():
         check_name("option of a table", name, TABLE_OPTIONS)
+        if name == "features" and hasattr(value, "shape"):
+            raise InputError("features names a file. For features in memory, use from_arrays.")
         if isinstance(value, Iterable) and not isinstance(value, str):
             given[name] = tuple(map(str, value))  # Splits and columns may be named by numbers.
     return TableOptions(**given)
