@@ -82,7 +82,7 @@ class Beliefs:
         if grounds == "evidence":
             # Every label may be right, if the images are unusual in ways that the evidence misses.
             least = torch.zeros_like(flips)
-            self.most = flips.maximum((self.against > 0).sum(1))
+            self.most = _contradicted(flips, self.against)
             if not (signs.is_flat and self._flips_explain_the_contradictions()):
                 grounds = "nothing"
         if stated_rate is not None:
@@ -103,7 +103,7 @@ class Beliefs:
     def _flips_explain_the_contradictions(self) -> bool:
         p_wrong = self.p_wrong[:, self.heard]
         flips, strays = p_wrong.nansum(1), p_wrong.isfinite().sum() / ONE_STRAY_IN
-        contradicted = flips.maximum((self.against[:, self.heard] > 0).sum(1))
+        contradicted = _contradicted(flips, self.against[:, self.heard])
         return bool(contradicted.sum() <= MOST_CONTRADICTED * flips.sum() + strays)
 
     def take_review(
@@ -172,9 +172,9 @@ class Beliefs:
         self.shown = self.share(self.p_wrong)
         allowed = torch.zeros_like(self.odds)
         if self.grounds == "evidence":
-            heard = given.where(self.heard, torch.nan)
-            factors = share_allowed(heard, self.posterior, classes, self.words_move)
-            factors[rare_values(heard, self.posterior, self.prior.float())] = 0
+            counted = given.where(self.heard, torch.nan)
+            factors = share_allowed(counted, self.posterior, classes, self.words_move)
+            factors[rare_values(counted, self.posterior, self.prior.float())] = 0
             allowed = columns.total(given.nan_to_num() * factors[:, classes])
             allowed[:, doubted_rows] = 0  # If the class is wrong, so is the strongest witness.
         held_back = open_ & (allowed < 1)
@@ -226,6 +226,11 @@ class Beliefs:
     def _batches(self) -> tuple[Tensor, ...]:
         """Of rows, since each tensor that a stage makes would be as large as the posterior."""
         return torch.arange(self.given.shape[1]).split(ROWS_AT_ONCE)
+
+
+def _contradicted(flips: Tensor, against: Tensor) -> Tensor:
+    """For each column, how many labels the evidence goes against, and no fewer than its flips."""
+    return flips.maximum((against > 0).sum(1))
 
 
 def _squeezed(doubt: Tensor) -> Tensor:

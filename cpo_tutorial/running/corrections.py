@@ -147,9 +147,8 @@ class Meanings:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names, self.groups = names, dict[str, list[int]]()
-        self.numbers = {key(name): n for n, name in enumerate(names)} | {
-            name: n for n, name in enumerate(names)
-        }
+        exact = {name: number for number, name in enumerate(names)}
+        self.numbers = {key(name): number for name, number in exact.items()} | exact
         for number, name in enumerate(names):
             if "::" in name:
                 self.groups.setdefault(key(group_of(name)), []).append(number)
@@ -193,9 +192,8 @@ def _read(given: Any, images: Images, encoding: str | None) -> list[Answer]:
         raise InputError(f"{title}: {error}") from error
     if not rows:
         raise InputError(f"{title} answer nothing. Fill in the column 'truth'.")
-    if others := [
-        name for name, found in zip(cells.columns["image"], rows, strict=True) if not found
-    ]:
+    others = [name for name, found in zip(cells.columns["image"], rows, strict=True) if not found]
+    if others:
         if not any(rows):
             raise InputError(f"{title} name none of these images. They begin with {others[0]!r}.")
         notice(f"Corrections of other images are left out: {len(others):,}, such as {others[0]!r}.")

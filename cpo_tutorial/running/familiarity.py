@@ -104,11 +104,15 @@ def summary_of(model: ConceptModel, data: ConceptData) -> Summary | None:
     distances = _distances(summary, held)
     usual, high = distances.quantile(torch.tensor([0.5, 0.9]), dim=0)
     summary |= {"usual": usual, "spread": ((high - usual) / NINETIETH).clamp(min=0.01)}
-    high, higher = _strangeness(summary, held).quantile(torch.tensor([0.9, 0.97]))
-    limit = higher + REACH * (higher - high)
-    # Few rows tell the spread poorly. And a row that equals one of them must pass, however rounded.
-    summary["limit"] = (limit + 0.01).clamp(min=LEAST_LIMIT * (1 + 10 / len(distances)))
+    summary["limit"] = _limit(_strangeness(summary, held))
     return summary
+
+
+def _limit(held_out: Tensor) -> Tensor:
+    high, higher = held_out.quantile(torch.tensor([0.9, 0.97]))
+    limit = higher + REACH * (higher - high)
+    least = LEAST_LIMIT * (1 + 10 / len(held_out))  # Few rows tell the spread poorly.
+    return (limit + 0.01).clamp(min=least)  # Where many rows are equal, rounding must not flag one.
 
 
 def _views(model: ConceptModel, split: Split) -> Views:

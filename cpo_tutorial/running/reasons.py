@@ -37,9 +37,8 @@ class Answered:
         self.chances = torch.cat([first, first.minimum(share * (1 - first))], 1).cpu()
         self.unfamiliar = is_unfamiliar(model.familiar, views) if model.familiar else None
         if self.unfamiliar is not None:
-            self.chances[self.unfamiliar] = self.chances[self.unfamiliar].clamp(
-                max=1 / model.classes
-            )
+            blind_guess = 1 / model.classes
+            self.chances[self.unfamiliar] = self.chances[self.unfamiliar].clamp(max=blind_guess)
 
     def given(self, corrections: Tensor) -> Tensor:
         """The class's logit, its lead over the runner-up and its probability, ``(3, batch)``."""

@@ -18,8 +18,6 @@ from cpo_tutorial.views.style import LOOKS, MATPLOTLIB, NEWCOMERS, WORDING, Look
 
 FLIP_RATES = {"cub_clean": 0.0, "cub_flips_0.2": 0.2, "cub_flips_0.4": 0.4}
 USUALLY_SHOWN = ("CBM-BCE + RandInt", "CBM-CPO", "Class vote", "Posterior")
-
-
 CHIP = (
     "display:flex;align-items:center;margin:2px 0;padding-left:8px;"
     "border:1px solid #ccc;border-radius:14px"

@@ -2,7 +2,7 @@
 function draw(config) {
   const { places, side, size } = config;
   const percent = (pixels) => `${(100 * pixels) / size}%`;
-  const state = { bird: 0 };
+  let bird;
   const slider = (name, value) =>
     h("input", { type: "range", min: 0, max: places.length - 1, value, oninput: update, "aria-label": name });
   const [across, down] = [slider("Block, from left to right", places.length - 1), slider("Block, from top to bottom", 0)];
@@ -21,16 +21,16 @@ function draw(config) {
     update();
   }
 
-  function choose(bird) {
-    state.bird = bird;
-    picture.src = config.birds[bird].url;
-    concept.replaceChildren(...config.birds[bird].concepts.map((name) => h("option", {}, spoken(name))));
-    concept.selectedIndex = config.birds[bird].concepts.findIndex((name) => name.startsWith("wing"));
+  function choose(index) {
+    bird = config.birds[index];
+    picture.src = bird.url;
+    concept.replaceChildren(...bird.concepts.map((name) => h("option", {}, spoken(name))));
+    concept.selectedIndex = bird.concepts.findIndex((name) => name.startsWith("wing"));
     update();
   }
 
   function update() {
-    const bird = config.birds[state.bird], j = concept.selectedIndex;
+    const j = concept.selectedIndex;
     const [x, y] = [across.valueAsNumber, down.valueAsNumber], at = 1 + y * places.length + x;
     Object.assign(block.style, { left: percent(places[x]), top: percent(places[y]) });
     const [left, top] = bird.looks[at][j];
